@@ -1,0 +1,1 @@
+"""Measure and settle the disagreement between equally good models."""

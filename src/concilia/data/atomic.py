@@ -1,0 +1,24 @@
+"""Write a file whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a draft path that takes the place of `path` only if the block succeeds."""
+    target = Path(path).resolve()
+    # Beside the target, because a rename is atomic only within one file system.
+    draft = target.with_name(f".{target.name}.{uuid4().hex[:8]}.draft")
+    try:
+        yield draft
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
