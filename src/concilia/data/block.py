@@ -1,0 +1,101 @@
+"""A run of rows small enough to stay in the processor's cache."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+from msgspec import Struct, structs
+from numpy.typing import NDArray
+
+from concilia.data.cells import Cells
+from concilia.data.kernels import Floats, Ints, floats
+
+Piece = Any  # A slice of one of the caller's columns: a NumPy array or a polars Series.
+
+
+class Block(Struct, frozen=True, kw_only=True):
+    """Views of the caller's columns, which become float64 only as a kernel asks for them.
+
+    The accessors do not cache, so holding a block never holds a copy. Read each one once.
+    """
+
+    start: int  # The position of the first row in the input.
+    rows: int
+    raw_scores: Sequence[Piece] | NDArray[Any]  # One for each model.
+    raw_labels: Piece = None
+    raw_weights: Piece = None
+    raw_extras: dict[str, Piece] = {}
+    attributes: tuple[Any, ...] = ()  # Group columns, until they are turned into cells.
+    cell: Any = None  # Each row's place in `cells`, as int32.
+    cells: Cells = Cells.NONE
+
+    def score(self, model: int) -> Floats:
+        return floats(self.raw_scores[model])
+
+    def scores(self) -> Floats:
+        """Every model's scores, as a (models, rows) array."""
+        if isinstance(self.raw_scores, np.ndarray):
+            return floats(self.raw_scores)
+        if len(self.raw_scores) == 1:
+            return self.score(0)[np.newaxis]
+        stacked = np.empty((len(self.raw_scores), self.rows))
+        for row, piece in zip(stacked, self.raw_scores, strict=True):
+            row[:] = piece
+        return floats(stacked)
+
+    def labels(self) -> Floats:
+        return floats(self.raw_labels)
+
+    def weights(self) -> Floats:
+        if self.raw_weights is None:
+            return _ones(self.rows.bit_length())[: self.rows]
+        return floats(self.raw_weights)
+
+    def extra(self, name: str) -> Floats:
+        return floats(self.raw_extras[name])
+
+    def replace(self, **fields: Any) -> Self:
+        return structs.replace(self, **fields)
+
+    def take(self, rows: Ints) -> "Block":
+        """A copy that holds only the given rows."""
+
+        def pick(piece: Piece) -> Piece:
+            return None if piece is None else piece[rows]
+
+        return Block(
+            start=self.start,
+            rows=len(rows),
+            raw_scores=[pick(piece) for piece in self.raw_scores],
+            raw_labels=pick(self.raw_labels),
+            raw_weights=pick(self.raw_weights),
+            raw_extras={name: pick(piece) for name, piece in self.raw_extras.items()},
+            attributes=tuple(map(pick, self.attributes)),
+            cell=pick(self.cell),
+            cells=self.cells,
+        )
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """One block with the rows of several that have no groups."""
+
+    def chain(pieces: Sequence[Piece]) -> Piece:
+        return None if pieces[0] is None else np.concatenate(pieces)
+
+    first = blocks[0]
+    return Block(
+        start=first.start,
+        rows=sum(block.rows for block in blocks),
+        raw_scores=[chain(model) for model in zip(*(b.raw_scores for b in blocks), strict=True)],
+        raw_labels=chain([block.raw_labels for block in blocks]),
+        raw_weights=chain([block.raw_weights for block in blocks]),
+        raw_extras={
+            name: chain([block.raw_extras[name] for block in blocks]) for name in first.raw_extras
+        },
+    )
+
+
+@lru_cache
+def _ones(bits: int) -> Floats:
+    return floats(np.ones(1 << bits))

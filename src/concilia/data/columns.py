@@ -1,0 +1,155 @@
+"""Find the columns in whatever container the caller passed, without copying them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import polars as pl
+
+from concilia.data.block import Piece
+from concilia.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class LazyColumn:
+    """A column of a polars LazyFrame or a Dask frame."""
+
+    frame: Any
+    name: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The columns of one argument, such as the models or the groups."""
+
+    names: tuple[str, ...]
+    vectors: Any  # One for each name. A 2-D array stays whole, so a block slices it only once.
+    named: bool  # Whether the caller chose the names.
+    indexes: tuple[Any, ...] = ()  # Those of pandas inputs, which must agree.
+
+    def select(self, names: Sequence[str]) -> "Columns":
+        place = {name: index for index, name in enumerate(self.names)}
+        for name in names:
+            if name not in place:
+                close = get_close_matches(name, self.names, n=1)
+                hint = f"Did you mean {close[0]!r}?" if close else f"It has {listing(self.names)}."
+                raise InputError(f"The input has no column {name!r}. {hint}")
+        if tuple(names) == self.names:
+            return self
+        return replace(self, names=tuple(names), vectors=[self.vectors[place[n]] for n in names])
+
+    def like_the_fit(self, names: Sequence[str], named: bool, what: str) -> "Columns":
+        """The columns that a fit used: by name if both have names, and otherwise by position."""
+        alone = len(names) == len(self.names) == 1 and what == "model"
+        if self.named and not alone and (named or set(names) <= set(self.names)):
+            return self.select(names)
+        if len(names) != len(self.names):
+            raise InputError(
+                f"The fit used {len(names)} {what} columns ({listing(names)}), "
+                f"but {len(self.names)} were given."
+            )
+        return replace(self, names=tuple(names))
+
+
+NO_COLUMNS = Columns((), [], named=False)
+
+
+def listing(names: Sequence[Any], most: int = 8) -> str:
+    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
+
+
+def columns_of(value: Any, stem: str) -> Columns:
+    """The columns of a vector, matrix, mapping or frame. Unnamed ones are named after `stem`."""
+    if isinstance(value, Mapping):
+        each = [one_column(vector, str(name)) for name, vector in value.items()]
+        indexes = tuple(index for columns in each for index in columns.indexes)
+        return _named(list(value), [columns.vectors[0] for columns in each], indexes)
+    if isinstance(value, pl.LazyFrame):
+        names = value.collect_schema().names()
+        return _named(names, [LazyColumn(value, name) for name in names])
+    if hasattr(value, "__dask_graph__"):
+        return _dask_columns(value, stem)
+    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(value, arrow.RecordBatch):
+        value = arrow.table(value)
+    elif arrow and isinstance(value, arrow.Array):
+        value = arrow.chunked_array([value])
+    if nw.dependencies.is_pandas_dataframe(value):
+        vectors = [_pandas_vector(series) for _, series in value.items()]
+        return _named(list(value.columns), vectors, (value.index,))
+    if nw.dependencies.is_pandas_series(value):
+        return _alone(value.name, stem, _pandas_vector(value), (value.index,))
+    wrapped = nw.from_native(value, allow_series=True, pass_through=True)
+    if isinstance(wrapped, nw.DataFrame):
+        return _named(wrapped.columns, [series.to_polars() for series in wrapped.iter_columns()])
+    if isinstance(wrapped, nw.Series):
+        return _alone(wrapped.name, stem, wrapped.to_polars())
+    return _array_columns(value, stem)
+
+
+def one_column(value: Any, name: str) -> Columns:
+    columns = columns_of(value, name)
+    if len(columns.names) != 1:
+        raise InputError(f"{name!r} must be one column, but it has {len(columns.names)}.")
+    return columns
+
+
+def piece_of(vector: Any, start: int, stop: int) -> Piece:
+    piece = vector[start:stop]
+    return piece.to_polars() if isinstance(piece, nw.Series) else piece
+
+
+def _pandas_vector(series: Any) -> Any:
+    if isinstance(series.dtype, np.dtype):
+        return series.to_numpy()
+    if nw.dependencies.get_pyarrow() is None or getattr(series.dtype, "storage", "") == "python":
+        return series.to_numpy(
+            na_value=np.nan, dtype=float if series.dtype.kind in "iuf" else object
+        )
+    if series.dtype == "category" and series.cat.categories.dtype.kind not in "iuf":
+        # The categories may be of any type, such as the intervals of `pandas.cut`.
+        return np.append(series.cat.categories.to_numpy(object), [None])[series.cat.codes]
+    return nw.from_native(series, series_only=True)
+
+
+def _dask_columns(value: Any, stem: str) -> Columns:
+    if not hasattr(value, "map_partitions"):
+        raise InputError("Of Dask's collections only frames and series are read: convert it first.")
+    if value.ndim == 1:
+        return _alone(value.name, stem, LazyColumn(value.to_frame(stem), stem))
+    return _named(list(value.columns), [LazyColumn(value, name) for name in value.columns])
+
+
+def _array_columns(value: Any, stem: str) -> Columns:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError(f"The rows of the {stem} input have unequal lengths.") from None
+    if np.ma.is_masked(value):
+        array = np.where(value.mask, np.nan if array.dtype.kind in "biuf" else None, array)  # type: ignore[arg-type]
+    if array.dtype.kind == "U" and not isinstance(value, np.ndarray):
+        array = np.array(value, dtype=object)  # Or a NaN among words would become the word "nan".
+    if array.dtype.names:
+        return _named(array.dtype.names, [array[name] for name in array.dtype.names])
+    if array.ndim == 1:
+        return _alone(None, stem, array)
+    if array.ndim != 2:
+        shape = f"{array.ndim} dimensions" if array.ndim else f"a {type(value).__name__}"
+        raise InputError(f"The {stem} input must be a vector, a matrix or a frame, not {shape}.")
+    names = tuple(f"{stem}_{number + 1}" for number in range(array.shape[1]))
+    return Columns(names, array.T, named=False)
+
+
+def _alone(name: Any, stem: str, vector: Any, indexes: tuple[Any, ...] = ()) -> Columns:
+    named = name not in (None, "")
+    return Columns((str(name) if named else stem,), [vector], named, indexes)
+
+
+def _named(names: Sequence[Any], vectors: list[Any], indexes: tuple[Any, ...] = ()) -> Columns:
+    spelt = tuple(map(str, names))
+    if repeated := [name for name, count in Counter(spelt).items() if count > 1]:
+        raise InputError(f"More than one column is named {repeated[0]!r}.")
+    return Columns(spelt, vectors, True, indexes)

@@ -1,0 +1,212 @@
+"""A table that has passed every rule for input, with what the checks learnt about it."""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from concilia.data.attributes import learn_attribute
+from concilia.data.block import Block
+from concilia.data.blocks import Blocks
+from concilia.data.groups import Grouping, learn_groups
+from concilia.data.histogram import Span
+from concilia.data.inputs import Bounds, Inputs
+from concilia.data.kernels import Floats
+from concilia.data.labels import NAME_THE_POSITIVE, ONLY_TWO_KINDS, judge_classes
+from concilia.data.settings import check_bounds, check_whole
+from concilia.data.survey import Moments, Ranges, Survey, as_numbers, bad_rows, survey_block
+from concilia.data.table import Table
+from concilia.errors import InputError
+
+# What the scores estimate. Only scores of a mean are probabilities when the labels are binary.
+Target = Literal["mean", "quantile", "effect"]
+
+_IF_REAL = "if they are quantities, pass bounds (--bounds), which may be infinite"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    blocks: Blocks
+    inputs: Inputs
+    rows: int
+    labels: Moments  # Also the total weight and the effective number of rows.
+    probabilities: bool  # Whether the scores are the probabilities of a binary label.
+    scale: float  # The unit of `epsilon`: see `_scale`.
+    score_ranges: Ranges
+    label_span: Span
+    weighted: bool
+    group_weights: Floats = field(default_factory=lambda: np.empty(0))
+    notes: tuple[str, ...] = ()
+
+    @property
+    def weight(self) -> float:
+        return self.labels.weight
+
+    @property
+    def grouping(self) -> Grouping:
+        assert self.inputs.grouping is not None, "checked without a depth"
+        return self.inputs.grouping
+
+
+def check(
+    table: Table,
+    *,
+    models: tuple[int, int | None] = (1, None),
+    labelled: bool = True,
+    target: Target = "mean",
+    bounds: Any = None,
+    pos_label: Any = None,
+    depth: int | None = None,
+) -> Dataset:
+    """Apply the rules for input. `models` gives the fewest and the most model columns.
+
+    With a `depth` the groups are learnt and every block has cells, even with no group column.
+    """
+    roles = table.roles
+    _judge_roles(table, models, labelled)
+    given = check_bounds(bounds)
+    blocks, survey = _survey(table, pos_label)
+    if not 1e-30 < survey.labels.weight < 1e30:  # Powers would overflow, and only ratios count.
+        heaviest = survey.ranges.high[len(roles.models) + (roles.label is not None)]
+        blocks, survey = _survey(table.with_roles(partial(_rescaled, heaviest)), pos_label)
+    moments = survey.labels
+
+    count = len(roles.models)
+    scores, span = survey.ranges[:count], Span()
+    if roles.label is None:
+        probabilities = not scores.outside(0, 1).any()
+    else:
+        span = Span(float(survey.ranges.low[count]), float(survey.ranges.high[count]))
+        probabilities = moments.whole and span.low >= 0 and span.high <= 1
+        if given is None and target != "quantile" and not probabilities and moments.whole:
+            _refuse_classes(roles.label, blocks, moments, span, scores, target)
+    probabilities = probabilities and target == "mean" and given in (None, Bounds(0, 1))
+    limits = Bounds(0.0, 1.0) if probabilities else given or Bounds()
+    bounded = count + (roles.label is not None and target != "effect")
+    judge_bounds(table, survey.ranges[:bounded], limits, pos_label)
+
+    grouping, group_weights, notes = None, np.empty(0), []
+    if depth is not None:
+        learnt = [
+            learn_attribute(name, tally, blocks, column, survey.rows)
+            for column, (name, tally) in enumerate(
+                zip(roles.attributes, survey.tallies, strict=True)
+            )
+        ]
+        notes = [note for _, some in learnt for note in some]
+        grouping, blocks, group_weights = learn_groups(
+            tuple(attribute for attribute, _ in learnt), check_whole("depth", depth, 1), blocks
+        )
+    return Dataset(
+        blocks,
+        Inputs(roles.models, roles.named, limits, grouping, roles.attributes_named),
+        survey.rows,
+        moments,
+        probabilities,
+        _scale(limits, moments if roles.label else None, blocks),
+        scores,
+        span,
+        roles.weight is not None,
+        group_weights,
+        tuple(notes),
+    )
+
+
+def _survey(table: Table, pos_label: Any) -> tuple[Blocks, Survey]:
+    roles = table.roles
+    look = partial(survey_block, roles, pos_label)
+    if roles.attributes:  # Hashing text is the dearest step, so its result is stored.
+        blocks, survey = table.blocks.filter(look)
+    else:
+        survey = table.blocks.sum(lambda raw: look(raw)[1])
+        blocks = table.blocks.map(lambda raw: as_numbers(roles, pos_label, raw)[0])
+    if survey is None:
+        raise InputError("The input is empty: it has no rows.")
+    _judge_values(table, survey, pos_label)
+    if survey.classes and not roles.attributes:
+        blocks, _ = blocks.filter(lambda block: (block, None))
+    return blocks, survey
+
+
+def judge_finite(table: Table, ranges: Ranges, pos_label: Any = None) -> None:
+    for column in np.flatnonzero(ranges.outside(-np.inf, np.inf))[:1]:
+        what = "missing, NaN or infinite"
+        raise InputError(bad_rows(table, column, lambda v: ~np.isfinite(v), what, pos_label))
+
+
+def judge_bounds(table: Table, ranges: Ranges, bounds: Bounds, pos_label: Any = None) -> None:
+    def is_outside(values: Floats) -> Any:
+        return (values < bounds.low) | (values > bounds.high)
+
+    for column in np.flatnonzero(ranges.outside(bounds.low, bounds.high))[:1]:
+        rule = f"Values outside the bounds {bounds} are not allowed."
+        if bounds == Bounds(0, 1):
+            rule = "Scores outside [0, 1] are not probabilities: convert logits or percentages."
+        raise InputError(f"{bad_rows(table, column, is_outside, 'out-of-range', pos_label)} {rule}")
+
+
+def _judge_roles(table: Table, models: tuple[int, int | None], labelled: bool) -> None:
+    count, (fewest, most) = len(table.roles.models), models
+    if labelled and table.roles.label is None:
+        raise InputError("The labels `y` are needed.")
+    if count < fewest:
+        raise InputError(f"At least {fewest} models are needed, one a column; {count} was given.")
+    if most is not None and count > most:
+        hint = " Of a predict_proba matrix, pass the positive class's column." * (most == 1)
+        raise InputError(f"{count} model columns were given, but the limit here is {most}.{hint}")
+
+
+def _judge_values(table: Table, survey: Survey, pos_label: Any) -> None:
+    roles, ranges = table.roles, survey.ranges
+    count = len(roles.models)
+    if roles.label is not None:
+        judge_classes(roles.label, survey.classes, pos_label)
+    judge_finite(table, ranges, pos_label)
+    if roles.weight is not None:
+        column = count + (roles.label is not None)
+        if ranges.low[column] < 0:
+            raise InputError(bad_rows(table, column, lambda v: v < 0, "negative weight", pos_label))
+        if ranges.high[column] == 0:
+            raise InputError(f"Every weight in {roles.weight!r} is zero.")
+    # Constant columns, or a few rows, can add up to one by chance.
+    varied = survey.rows >= 10 and (ranges.low < ranges.high)[:count].any()
+    if count > 1 and varied and not survey.not_complementary:
+        raise InputError(
+            "The model columns sum to one in every row, as those of a predict_proba matrix do. "
+            "Pass one column for each model: its probability of the positive class."
+        )
+
+
+def _refuse_classes(
+    name: str, blocks: Blocks, labels: Moments, span: Span, scores: Ranges, target: Target
+) -> None:
+    """Whole numbers other than 0 and 1 may be the codes of classes, which have no mean."""
+    # Only a variable that keeps to the two ends of its range has this largest possible variance.
+    largest = (labels.mean - span.low) * (span.high - labels.mean)
+    if labels.variance > 0 and math.isclose(labels.variance, largest, rel_tol=1e-9):
+        raise InputError(
+            f"{name!r} holds only {span.low:g} and {span.high:g}. {NAME_THE_POSITIVE}; {_IF_REAL}."
+        )
+    if target == "mean" and span.high - span.low >= 2 and not scores.outside(0, 1).any():
+        # Counts of rare events look the same, but there the models' mean is near the labels'.
+        means = blocks.sum(lambda block: block.scores() @ block.weights()) / labels.weight
+        if span.low < 0 or labels.mean > min(0.9, 1.5 * means.max()):
+            raise InputError(
+                f"{name!r} looks like more than two classes, {span.low:g} to {span.high:g}, and the "
+                f"scores like probabilities. {ONLY_TWO_KINDS}; {_IF_REAL}."
+            )
+
+
+def _scale(bounds: Bounds, labels: Moments | None, blocks: Blocks) -> float:
+    """The width of the bounds, or else two standard deviations of the labels or mean scores."""
+    if 0 < bounds.high - bounds.low < math.inf:
+        return bounds.high - bounds.low
+    if labels is None:
+        labels = blocks.sum(lambda block: Moments.of(block.scores().mean(axis=0), block.weights()))
+    return 2 * math.sqrt(labels.variance) or abs(labels.mean) or 1.0
+
+
+def _rescaled(heaviest: float, block: Block) -> Block:
+    return block.replace(raw_weights=block.weights() / heaviest)

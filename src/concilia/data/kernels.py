@@ -1,0 +1,58 @@
+"""How kernels are compiled, and the one array type that they take."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, to run without the GIL.
+
+    The disk cache does not notice edits in other files, so a kernel calls only kernels of its own.
+    """
+    return _compile(function, fastmath=False)
+
+
+def summing_kernel(function: Function) -> Function:
+    """Like `kernel`, but free to reorder additions, so that sums use vector instructions."""
+    return _compile(function, fastmath={"reassoc", "nsz"})
+
+
+def _compile(function: Function, fastmath: bool | set[str]) -> Function:
+    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
+    # Raised when no folder is writable; each process then compiles for itself.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    # Travel to Dask workers by name: a kernel pickled by value would compile again.
+    compiled.__reduce_ex__ = lambda protocol: function.__qualname__
+    return cast(Function, compiled)
+
+
+def floats(values: Any) -> Floats:
+    """A contiguous, read-only float64 view, or a copy where the values are stored otherwise.
+
+    numba compiles again for each layout and type, so every kernel is given just this one.
+    """
+    if isinstance(values, pl.Series):
+        values = values.to_numpy()
+    view = np.ascontiguousarray(values, dtype=np.float64).view()
+    view.flags.writeable = False
+    return view
+
+
+@kernel
+def add_by(index: NDArray[np.int32], values: Floats, size: int) -> Floats:
+    """The sum of `values` for each `index` below `size`: `np.bincount` without its copies."""
+    totals = np.zeros(size)
+    for row in range(len(index)):
+        totals[np.uint32(index[row])] += values[row]
+    return totals

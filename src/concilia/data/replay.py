@@ -1,0 +1,91 @@
+"""Run a fitted model on new rows, checking them in the same pass."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from concilia.data.block import Block
+from concilia.data.dataset import judge_bounds, judge_finite
+from concilia.data.factors import factorize
+from concilia.data.inputs import Inputs
+from concilia.data.kernels import Floats
+from concilia.data.survey import Ranges, as_numbers, score_columns
+from concilia.data.table import Roles, Table
+from concilia.errors import DataWarning, InputError
+
+# Writes a block's outputs into `out[0]`, `out[1]`, ..., each a contiguous vector of its rows.
+Fill = Callable[[Block, Floats], None]
+
+
+class Seen(NamedTuple):
+    ranges: Ranges
+    unseen_rows: int
+
+
+class UnseenLevelWarning(DataWarning):
+    """Some rows have a level of a group column that the fit never saw."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__(rows)
+        self.rows = rows
+
+    def __str__(self) -> str:
+        return (
+            f"{self.rows:,} {'row has' if self.rows == 1 else 'rows have'} a group level that the "
+            "fit did not see. Such rows get the corrections of their other groups."
+        )
+
+
+def replay(table: Table, inputs: Inputs, fill: Fill, outputs: Sequence[str]) -> Any:
+    """An array of shape (rows,) or (rows, outputs); for a lazy input, a lazy result of its kind."""
+    roles = table.roles
+    if table.deliver is not None:
+        judge_new_rows(table, inputs)
+        return table.deliver(partial(compute, roles, inputs, fill, len(outputs)), outputs)
+    assert table.rows is not None
+    out = np.empty((len(outputs), table.rows))
+
+    def run(raw: Block) -> Seen:
+        block, seen = prepare(roles, inputs, raw)
+        if not seen.ranges.outside(inputs.bounds.low, inputs.bounds.high).any():
+            fill(block, out[:, block.start : block.start + block.rows])
+        return seen
+
+    _judge(table, inputs, table.blocks.sum(run))
+    return out[0] if len(outputs) == 1 else out.T
+
+
+def judge_new_rows(table: Table, inputs: Inputs) -> None:
+    roles = table.roles
+    _judge(table, inputs, table.blocks.sum(lambda raw: prepare(roles, inputs, raw)[1]))
+
+
+def compute(roles: Roles, inputs: Inputs, fill: Fill, outputs: int, raw: Block) -> Floats:
+    """The (outputs, rows) array for a block of rows that are known to be valid."""
+    out = np.empty((outputs, raw.rows))
+    if raw.rows:
+        fill(prepare(roles, inputs, raw)[0], out)
+    return out
+
+
+def prepare(roles: Roles, inputs: Inputs, raw: Block) -> tuple[Block, Seen]:
+    """The block as the fit's kernels take it, and what was seen in it."""
+    block, unseen_rows = as_numbers(roles.for_scores(), None, raw)[0], 0
+    if inputs.grouping is not None:
+        factors = tuple(map(factorize, block.attributes[: len(inputs.attributes)]))
+        block, unseen_rows = inputs.grouping.place(block.replace(attributes=factors))
+    columns = score_columns(block)
+    scores = columns[0] if columns[0].ndim == 2 else columns
+    return block.replace(raw_scores=scores), Seen(Ranges.of(columns), unseen_rows)
+
+
+def _judge(table: Table, inputs: Inputs, seen: Seen | None) -> None:
+    if seen is None:
+        raise InputError("The input is empty: it has no rows.")
+    judge_finite(table, seen.ranges)
+    judge_bounds(table, seen.ranges, inputs.bounds)
+    if seen.unseen_rows:
+        warnings.warn(UnseenLevelWarning(seen.unseen_rows), stacklevel=5)

@@ -1,0 +1,55 @@
+"""Checks of the settings that estimators and measures share."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+from concilia.data.inputs import Bounds
+from concilia.errors import InputError
+
+# In floats 0.8 - 0.6 > 0.2, so a gap counts as a disagreement only past this much more than ε.
+GAP_SLACK = 1 + 1e-6
+
+
+def check_number(
+    name: str, value: Any, above: float = -math.inf, below: float = math.inf, closed: bool = False
+) -> float:
+    """A finite number between the two limits, which it may equal only if `closed`."""
+    if isinstance(value, Real) and math.isfinite(number := float(value)):
+        if above < number < below or (closed and number in (above, below)):
+            return number
+    ends = "[]" if closed else "()"
+    raise InputError(
+        f"{name} must be a number in {ends[0]}{above:g}, {below:g}{ends[1]}, not {value!r}."
+    )
+
+
+def check_whole(name: str, value: Any, least: int = 0) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def check_epsilon(epsilon: Any, scale: float, share: float = 0.2) -> float:
+    """The gap that counts as a disagreement, in the label's units: by default a share of the scale."""
+    return share * scale if epsilon is None else check_number("epsilon", epsilon, 0)
+
+
+def check_bounds(bounds: Any) -> Bounds | None:
+    if bounds is None:
+        return None
+    try:
+        ends = Bounds(*(None if end is None else float(end) for end in bounds))
+        valid = len(bounds) == 2 and ends.low < ends.high
+    except (TypeError, ValueError):
+        valid = False
+    if not valid:
+        raise InputError(f"bounds must be (low, high) with low < high, not {bounds!r}.")
+    return Bounds(*(end if math.isfinite(end) else None for end in (ends.low, ends.high)))

@@ -1,0 +1,211 @@
+"""The one look at every value that precedes any other work: ranges, moments and bad rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from concilia.data.attributes import Tally
+from concilia.data.block import Block, Piece
+from concilia.data.factors import factorize
+from concilia.data.kernels import Floats, floats, kernel, summing_kernel
+from concilia.data.labels import decode, is_numeric
+from concilia.data.table import Roles, Table
+from concilia.errors import InputError
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """The lowest and highest value of some columns. A NaN in a column makes an end NaN."""
+
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, columns: list[Floats]) -> "Ranges":
+        """Each item is one column, or a (columns, rows) array of several."""
+        ends = np.concatenate([_ends(np.atleast_2d(c).view(np.int64)) for c in columns])
+        return cls(*ends.view(np.float64).T)
+
+    def __add__(self, other: "Ranges") -> "Ranges":
+        return Ranges(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+    def __getitem__(self, columns: slice) -> "Ranges":
+        return Ranges(self.low[columns], self.high[columns])
+
+    def outside(self, low: float, high: float) -> np.ndarray:
+        """Which columns hold anything but finite numbers from `low` to `high`."""
+        finite = np.isfinite(self.low) & np.isfinite(self.high)
+        return ~(finite & (self.low >= low) & (self.high <= high))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """A weighted mean and variance, merged across blocks without cancellation."""
+
+    weight: float = 0.0
+    squared_weight: float = 0.0
+    mean: float = 0.0
+    variance: float = 0.0
+    whole: bool = True  # Whether every value is a whole number.
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats) -> "Moments":
+        return cls(*_moments(floats(values), weights)) if len(values) else cls()
+
+    def __add__(self, other: "Moments") -> "Moments":
+        weight = self.weight + other.weight
+        share = other.weight / weight if weight else 0.0
+        step = other.mean - self.mean
+        return Moments(
+            weight,
+            self.squared_weight + other.squared_weight,
+            self.mean + share * step,
+            (1 - share) * self.variance + share * (other.variance + (1 - share) * step * step),
+            self.whole and other.whole,
+        )
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's effective sample size."""
+        return self.weight / self.squared_weight * self.weight
+
+
+class Survey(NamedTuple):
+    rows: int
+    ranges: Ranges  # Of the columns in `numeric_names`.
+    labels: Moments  # Without labels, only its weights mean anything.
+    classes: list[str]
+    not_complementary: int  # Blocks in which the scores of some row do not add up to one.
+    tallies: tuple[Tally, ...]
+
+
+def numeric_names(roles: Roles) -> list[str]:
+    names = [*roles.models, roles.label, roles.weight, *roles.extras.values()]
+    return [name for name in names if name is not None]
+
+
+def numeric_pieces(block: Block) -> list[Piece]:
+    pieces = [*block.raw_scores, block.raw_labels, block.raw_weights, *block.raw_extras.values()]
+    return [piece for piece in pieces if piece is not None]
+
+
+def as_numbers(roles: Roles, pos_label: Any, block: Block) -> tuple[Block, list[str]]:
+    """The block with numbers in every role but the groups, and the label's classes if it has any."""
+    labels, classes = (None, []) if roles.label is None else decode(block.raw_labels, pos_label)
+    scores = block.raw_scores
+    if not (isinstance(scores, np.ndarray) and is_numeric(scores)):
+        scores = [_numbers(*column) for column in zip(roles.models, scores, strict=True)]
+    weights = None if roles.weight is None else _numbers(roles.weight, block.raw_weights)
+    extras = {role: _numbers(name, block.raw_extras[role]) for role, name in roles.extras.items()}
+    numbers = block.replace(
+        raw_scores=scores, raw_labels=labels, raw_weights=weights, raw_extras=extras
+    )
+    return numbers, classes
+
+
+def survey_block(roles: Roles, pos_label: Any, raw: Block) -> tuple[Block, Survey | None]:
+    """The block in numbers and factors, and what was seen in it."""
+    block, classes = as_numbers(roles, pos_label, raw)
+    block = block.replace(attributes=tuple(map(factorize, block.attributes)))
+    if not block.rows:
+        return block, None
+    weights = block.weights()
+    labels = weights if roles.label is None else block.labels()
+    columns = score_columns(block)
+    complementary = _sum_to_one(columns, 16) and _sum_to_one(columns, block.rows)
+    columns += [labels] * (roles.label is not None) + [weights] * (roles.weight is not None)
+    columns += [block.extra(role) for role in roles.extras]
+    return block, Survey(
+        block.rows,
+        Ranges.of(columns),
+        Moments.of(labels, weights),
+        classes,
+        int(not complementary),
+        tuple(
+            Tally.of(name, factor, weights)
+            for name, factor in zip(roles.attributes, block.attributes, strict=True)
+        ),
+    )
+
+
+def score_columns(block: Block) -> list[Floats]:
+    """The scores in the form that copies least: one matrix, or one vector for each model."""
+    if isinstance(block.raw_scores, np.ndarray):
+        return [block.scores()]
+    return [floats(piece) for piece in block.raw_scores]
+
+
+def bad_rows(
+    table: Table, column: int, is_bad: Callable[[Floats], Any], what: str, pos_label: Any = None
+) -> str:
+    """A sentence that names a numeric column, counts its bad rows and points to the first."""
+
+    def find(raw: Block) -> tuple[int, list[tuple[int, float]]]:
+        values = floats(numeric_pieces(as_numbers(table.roles, pos_label, raw)[0])[column])
+        rows = np.flatnonzero(is_bad(values))
+        return len(rows), [(raw.start + row, values[row]) for row in rows[:1]]
+
+    count, firsts = table.blocks.sum(find)
+    row, value = firsts[0]
+    return (
+        f"{numeric_names(table.roles)[column]!r} has {count:,} {what} "
+        f"{'value' if count == 1 else 'values'}, the first ({value:g}) in row {row}, counting from 0."
+    )
+
+
+def _numbers(name: str, piece: Piece) -> Piece:
+    if is_numeric(piece):
+        return piece
+    factor = factorize(piece)
+    if isinstance(factor.values, np.ndarray):
+        return factor.values[factor.codes]
+    word = next(value for value in factor.values if isinstance(value, str))
+    raise InputError(f"{name!r} must hold numbers, but it holds text such as {word!r}.")
+
+
+def _sum_to_one(columns: list[Floats], rows: int) -> bool:
+    with np.errstate(all="ignore"):
+        total = sum(np.atleast_2d(column)[:, :rows].sum(axis=0) for column in columns)
+        return bool((np.abs(total - 1) < 2e-3).all())
+
+
+@kernel
+def _ends(bits: np.ndarray) -> np.ndarray:
+    # With the negatives' bits flipped, floats sort as integers, whose minimum and maximum use
+    # vector instructions. NaN sorts beyond infinity, so this finds it too.
+    ends = np.empty((len(bits), 2), np.int64)
+    magnitude = 0x7FFFFFFFFFFFFFFF
+    for column in range(len(bits)):
+        values = bits[column]
+        low, high = magnitude, -magnitude - 1
+        for row in range(len(values)):
+            key = values[row] ^ magnitude if values[row] < 0 else values[row]
+            low, high = min(low, key), max(high, key)
+        ends[column, 0] = low ^ magnitude if low < 0 else low
+        ends[column, 1] = high ^ magnitude if high < 0 else high
+    return ends
+
+
+@summing_kernel
+def _moments(values: Floats, weights: Floats) -> tuple[float, float, float, float, bool]:
+    weight = squared_weight = first = second = fractions = 0.0
+    origin = values[0]
+    for row in range(len(values)):
+        offset = values[row] - origin
+        weight += weights[row]
+        squared_weight += weights[row] * weights[row]
+        first += weights[row] * offset
+        second += weights[row] * offset * offset
+        fractions += values[row] - np.floor(values[row])
+    if weight == 0:
+        return 0.0, 0.0, 0.0, 0.0, fractions == 0
+    mean = first / weight
+    return (
+        weight,
+        squared_weight,
+        origin + mean,
+        max(0.0, second / weight - mean**2),
+        fractions == 0,
+    )

@@ -1,0 +1,192 @@
+"""The caller's arguments as one table of blocks, each column in its role but not yet checked."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from concilia.data.block import Block, Piece
+from concilia.data.blocks import Blocks, LocalBlocks, block_rows
+from concilia.data.columns import NO_COLUMNS, Columns, LazyColumn, columns_of, one_column, piece_of
+from concilia.data.inputs import Inputs
+from concilia.data.kernels import Floats
+from concilia.errors import InputError
+
+MOST_MODELS = 1_000
+
+# Given how to compute a block's (outputs, rows) array, and the outputs' names: a lazy result.
+Deliver = Callable[[Callable[[Block], Floats], Sequence[str]], Any]
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The name of each column, by what it is for."""
+
+    models: tuple[str, ...]
+    named: bool
+    label: str | None
+    weight: str | None
+    extras: dict[str, str]
+    attributes: tuple[str, ...]
+    attributes_named: bool
+
+    def for_scores(self) -> "Roles":
+        return replace(self, label=None, weight=None, extras={})
+
+    def assemble(self, start: int, scores: Any, others: Sequence[Piece]) -> Block:
+        """A block from the models' pieces and the other columns' pieces, in the order above."""
+        pieces = iter(others)
+        return Block(
+            start=start,
+            rows=len(scores[0]),
+            raw_scores=scores,
+            raw_labels=None if self.label is None else next(pieces),
+            raw_weights=None if self.weight is None else next(pieces),
+            raw_extras=dict(zip(self.extras, islice(pieces, len(self.extras)), strict=True)),
+            attributes=tuple(pieces),
+        )
+
+    def cut(self, vectors: Sequence[Any], start: int) -> list[Block]:
+        """One batch of a larger input, whose first row is at `start`, as blocks."""
+        models, step = len(self.models), block_rows(len(self.models))
+        rows = range(0, len(vectors[0]), step)
+        batches = [[piece_of(vector, row, row + step) for vector in vectors] for row in rows]
+        return [
+            self.assemble(start + row, pieces[:models], pieces[models:])
+            for row, pieces in zip(rows, batches, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Table:
+    roles: Roles
+    blocks: Blocks
+    rows: int | None = None  # Known beforehand only in memory.
+    deliver: Deliver | None = None  # For inputs whose predictions should stay lazy.
+
+    def with_roles(self, kernel: Callable[[Block], Block], **roles: Any) -> "Table":
+        """The table as `kernel` changes its blocks, which then have the given roles."""
+        return Table(replace(self.roles, **roles), self.blocks.map(kernel))
+
+
+def bind(
+    P: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+    extras: Mapping[str, Any] | None = None,
+    like: Inputs | None = None,
+) -> Table:
+    """Line up the arguments of a call. With `like`, pick the columns that that fit used.
+
+    An argument other than `P` may be the name of a column of `P` (`groups`: a list of names),
+    which then is no model. `P` may be the path of a file. A `Table` is returned as it is.
+    """
+    if isinstance(P, Table):
+        return P
+    single = {"label": y, "weight": sample_weight, **(extras or {})}
+    single = {role: value for role, value in single.items() if value is not None}
+    if isinstance(P, str | os.PathLike):
+        from concilia.data.paths import read_path
+
+        P, single, groups = read_path(P, single, groups, like)
+    frame = columns_of(P, "model")
+    given = {
+        role: frame.select([value]) if isinstance(value, str) else one_column(value, role)
+        for role, value in single.items()
+    }
+    by_name = [value for value in single.values() if isinstance(value, str)]
+    attributes = NO_COLUMNS
+    if names := named_groups(groups, frame.names):
+        attributes = frame.select(names)
+        by_name += names
+    elif groups is not None:
+        attributes = columns_of(groups, "group")
+    models = frame.select([name for name in frame.names if name not in by_name])
+    if like is not None:
+        models = models.like_the_fit(like.models, like.named, "model")
+        attributes = _attributes_like(like, attributes, frame)
+    if not 1 <= len(models.names) <= MOST_MODELS:
+        raise InputError(
+            f"The input has {len(models.names):,} model columns; 1 to {MOST_MODELS:,} are handled. "
+            "It needs one row for each person and one column for each model."
+        )
+    column = {role: columns.names[0] for role, columns in given.items()}
+    label, weight = column.pop("label", None), column.pop("weight", None)
+    roles = Roles(
+        models.names, models.named, label, weight, column, attributes.names, attributes.named
+    )
+    return _table(roles, [models, *given.values(), attributes])
+
+
+def named_groups(groups: Any, columns: Sequence[str]) -> list[str]:
+    """The names, if `groups` names columns and does not hold levels."""
+    if isinstance(groups, str):
+        return [groups]
+    words = isinstance(groups, list | tuple) and all(isinstance(name, str) for name in groups)
+    return list(groups) if words and not set(groups).isdisjoint(columns) else []
+
+
+def _attributes_like(like: Inputs, given: Columns, frame: Columns) -> Columns:
+    names = like.attributes
+    if not names:
+        return NO_COLUMNS
+    if given.names:
+        return given.like_the_fit(names, like.attributes_named, "group")
+    if not set(names) <= set(frame.names):
+        raise InputError(f"The fit used the group columns {', '.join(names)}: pass `groups` too.")
+    return frame.select(names)
+
+
+def _table(roles: Roles, arguments: list[Columns]) -> Table:
+    models, *rest = arguments
+    others = [vector for columns in rest for vector in columns.vectors]
+    vectors = [*models.vectors, *others]
+    kinds = {type(v.frame) if isinstance(v, LazyColumn) else None for v in vectors}
+    if len(kinds) > 1:
+        raise InputError("Pass every column the same way: in memory, as LazyFrames or with Dask.")
+    if kinds == {pl.LazyFrame}:
+        from concilia.data.streams import stream_table
+
+        return stream_table(roles, vectors)
+    if kinds != {None}:
+        from concilia.data.cluster import cluster_table
+
+        return cluster_table(roles, vectors)
+    rows, step = _common_length(arguments), block_rows(len(models.names))
+
+    def load(start: int) -> Block:
+        stop = start + step
+        if isinstance(models.vectors, np.ndarray):
+            scores: Any = models.vectors[:, start:stop]
+        else:
+            scores = [piece_of(vector, start, stop) for vector in models.vectors]
+        return roles.assemble(start, scores, [piece_of(vector, start, stop) for vector in others])
+
+    return Table(roles, LocalBlocks(range(0, rows, step), load), rows)
+
+
+def _common_length(arguments: list[Columns]) -> int:
+    lengths = [
+        (name, len(vector))
+        for columns in arguments
+        for name, vector in zip(columns.names, columns.vectors, strict=True)
+    ]
+    first, rows = lengths[0]
+    for name, length in lengths:
+        if length != rows:
+            raise InputError(
+                f"Unequal lengths: {first!r} has {rows:,} rows, but {name!r} has {length:,}."
+            )
+    indexes = [index for columns in arguments for index in columns.indexes]
+    if not all(index.equals(indexes[0]) for index in indexes[1:]):
+        raise InputError(
+            "The pandas inputs have different indexes, so their rows may not be the same people. "
+            "Align them, or pass arrays to go by position."
+        )
+    return rows

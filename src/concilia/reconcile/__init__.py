@@ -1,0 +1,1 @@
+"""Settle the disagreement between models."""

@@ -1,0 +1,221 @@
+"""`Reconciler`: Algorithm 1 for two models, and sequential Reconcile (section 4.3) for more."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, Literal, Self
+
+import numpy as np
+import polars as pl
+from msgspec import Struct
+
+from concilia.data.block import Block
+from concilia.data.dataset import Dataset, check
+from concilia.data.kernels import Floats
+from concilia.data.replay import replay
+from concilia.data.settings import check_choice, check_whole
+from concilia.data.table import bind
+from concilia.errors import InputError
+from concilia.estimator import Estimator, Model, Step
+from concilia.reconcile import records
+from concilia.reconcile.pairwise import TIE, Rules, pair_of, reconcile_pair
+from concilia.reconcile.patches import Match
+
+Pick = Callable[[Match], Literal[0, 1]]
+
+
+class Bout(Struct, frozen=True):
+    """The survivor so far (first) against the next model (second)."""
+
+    challenger: int
+    match: Match
+    survivor: Literal[0, 1]
+
+    def advance(self, champion: Floats, block: Block) -> Floats:
+        return self.match.replay(champion, block.score(self.challenger))[self.survivor]
+
+
+class Tournament(Model, frozen=True):
+    opener: int
+    bouts: tuple[Bout, ...]
+
+    def __post_init__(self) -> None:
+        entrants = sorted([self.opener, *(bout.challenger for bout in self.bouts)])
+        if not self.bouts or entrants != list(range(len(self.inputs.models))):
+            raise ValueError("the matches do not take in each model once")
+
+    def holders(self) -> list[int]:
+        """The model whose patched scores stand before each bout, and after the last."""
+        holders = [self.opener]
+        for bout in self.bouts:
+            holders.append(bout.challenger if bout.survivor else holders[-1])
+        return holders
+
+    def named_matches(self) -> list[records.NamedMatch]:
+        names = self.inputs.models
+        return [
+            ((names[holder], names[bout.challenger]), bout.match)
+            for holder, bout in zip(self.holders(), self.bouts, strict=False)
+        ]
+
+    def fill(self, block: Block, out: Floats) -> None:
+        champion = block.score(self.opener)
+        for bout in self.bouts:
+            champion = bout.advance(champion, block)
+        out[0] = champion
+
+    def fill_pair(self, block: Block, out: Floats) -> None:
+        """Both models of a single match, in the order of the input."""
+        (bout,) = self.bouts
+        in_order = out[::-1] if self.opener else out
+        bout.match.replay(block.score(self.opener), block.score(bout.challenger), in_order)
+
+    def steps(self, row: Block) -> Iterator[Step]:
+        # Earlier matches matter to the survivor only through the opponent that they left it.
+        survivor = self.holders()[-1]
+        yield Step(f"score of {self.inputs.models[survivor]}", row.score(survivor)[0])
+        champion = row.score(self.opener)
+        stages = zip(self.bouts, self.named_matches(), self.holders()[1:], strict=True)
+        for number, (bout, (names, match), holder) in enumerate(stages, 1):
+            path = match.path(champion[0], row.score(bout.challenger)[0])[:, bout.survivor]
+            champion = path[-1:]
+            for index in np.flatnonzero(np.diff(path)) if holder == survivor else ():
+                side = records.side_name(names, match.rounds[index].above)
+                yield Step(f"match {number}, round {index + 1}: {side}", path[index + 1])
+
+
+class Reconciler(Estimator[Tournament]):
+    """Patch models where they disagree, until they agree on nearly everyone.
+
+    While two models differ by more than `epsilon` on a share of at least `alpha`, the one that
+    the labels show to be most wrong, on the rows where it is above or below the other, is shifted
+    there by its mean error (Algorithm 1 of Behzad et al., 2025). With three or more models the
+    survivor of each match meets the next model. On the fitting rows each patch lowers a Brier
+    score by at least α·ε²/16; `certificate_` shows it.
+
+    Parameters
+    ----------
+    alpha : the share of disagreement that may remain, in (0, 1].
+    epsilon : the gap that counts, in the label's units. By default 0.2 for probabilities, and
+        0.2 of the width of `bounds`, or of two standard deviations, for real-valued labels.
+    order : "given", "best_first" (by Brier score) or "random": how the models enter.
+    survivor : "best" (the lower Brier score after the match) or "random".
+    bounds : (low, high) to clip real-valued scores to.
+    pos_label : the positive class, if the labels are not 0/1, booleans or yes/no.
+    random_state : the seed of the random order and survivor.
+
+    >>> P = {"a": [0.9, 0.9, 0.2, 0.2], "b": [0.4, 0.4, 0.3, 0.3]}
+    >>> Reconciler().fit(P, [1, 1, 0, 1]).transform(P).round(2).tolist()
+    [[0.9, 1.0], [0.9, 1.0], [0.2, 0.3], [0.2, 0.3]]
+    """
+
+    model_type = Tournament
+
+    def __init__(
+        self,
+        alpha: float = 0.05,
+        epsilon: float | None = None,
+        *,
+        order: str = "given",
+        survivor: str = "best",
+        bounds: tuple[float, float] | None = None,
+        pos_label: Any = None,
+        random_state: int = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.epsilon = epsilon
+        self.order = order
+        self.survivor = survivor
+        self.bounds = bounds
+        self.pos_label = pos_label
+        self.random_state = random_state
+
+    def fit(self, P: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the patches from the predictions `P`, one column a model, and the labels `y`."""
+        order = check_choice("order", self.order, ("given", "best_first", "random"))
+        survivor = check_choice("survivor", self.survivor, ("best", "random"))
+        random = np.random.default_rng(check_whole("random_state", self.random_state))
+        table = bind(P, y, sample_weight=sample_weight)
+        data = check(table, models=(2, None), bounds=self.bounds, pos_label=self.pos_label)
+        entrants = list(range(len(data.inputs.models)))
+        if order == "random":
+            random.shuffle(entrants)
+        elif order == "best_first":
+            losses = [float(f"{loss:.9g}") for loss in brier_scores(data)]
+            entrants.sort(key=losses.__getitem__)
+        pick = lower_brier if survivor == "best" else partial(either, random)
+        self._model = play(data, Rules.of(data, self.alpha, self.epsilon), entrants, pick)
+        return self
+
+    def transform(self, P: Any) -> Any:
+        """Both models after their patches, as (rows, 2). Only for a fit on two models."""
+        model = self.model_
+        if len(model.bouts) > 1:
+            raise InputError(
+                "transform needs a fit on two models. With more, use predict for the survivor "
+                "or ClassReconciler for a reconciled set."
+            )
+        return replay(bind(P, like=model.inputs), model.inputs, model.fill_pair, self.models_)
+
+    def fit_transform(self, P: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        return self.fit(P, y, sample_weight).transform(P)
+
+    @property
+    def survivor_(self) -> str:
+        """The name of the model whose patched scores `predict` returns."""
+        return self.models_[self.model_.holders()[-1]]
+
+    @property
+    def epsilon_(self) -> float:
+        return self.model_.bouts[0].match.epsilon
+
+    @property
+    def transcript_(self) -> pl.DataFrame:
+        """One row for each round of each match, with the standing after it."""
+        return records.transcript(self.model_.named_matches())
+
+    @property
+    def certificate_(self) -> pl.DataFrame:
+        """For each match, the claims of Theorem 3.1 beside the values on the fitting rows."""
+        return records.certificate(self.model_.named_matches())
+
+
+def play(
+    data: Dataset,
+    rules: Rules,
+    entrants: Sequence[int],
+    pick: Pick,
+    reconcile: Callable[..., Match] = reconcile_pair,
+) -> Tournament:
+    """Sequential Reconcile: each entrant in turn meets the survivor so far."""
+    opener, *challengers = entrants
+    blocks, bouts = data.blocks, []
+    for challenger in challengers:
+        match = reconcile(blocks.map(partial(pair_of, opener, challenger)), data.rows, rules)
+        bouts.append(Bout(challenger, match, pick(match)))
+        if len(bouts) < len(challengers):
+            blocks = blocks.map(partial(_with_survivor, opener, bouts[-1]))
+            # Outside memory, storing the survivor rewrites every column, so it is done seldom.
+            if blocks.resident or len(bouts) % 8 == 0:
+                blocks, _ = blocks.filter(lambda block: (block, None))
+    return Tournament(data.inputs, opener, tuple(bouts))
+
+
+def lower_brier(match: Match) -> Literal[0, 1]:
+    first, second = match.last.brier
+    return 1 if second < first * (1 - TIE) else 0
+
+
+def either(random: np.random.Generator, match: Match) -> Literal[0, 1]:
+    return 1 if random.integers(2) else 0
+
+
+def brier_scores(data: Dataset) -> Floats:
+    """Each model's weighted mean squared error."""
+    losses = data.blocks.sum(lambda b: np.square(b.scores() - b.labels()) @ b.weights())
+    return losses / data.weight
+
+
+def _with_survivor(column: int, bout: Bout, block: Block) -> Block:
+    scores = list(block.raw_scores)
+    scores[column] = bout.advance(block.score(column), block).copy()  # Lets go of the loser.
+    return block.replace(raw_scores=scores)
