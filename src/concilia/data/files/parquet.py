@@ -1,0 +1,74 @@
+"""Parquet: a file, or many as one table."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from concilia.data.files.source import BATCH_ROWS, SAMPLE_ROWS, Batch, Source
+from concilia.errors import InputError
+
+_BATCH_CELLS = 4_000_000
+
+
+@dataclass(eq=False, kw_only=True)
+class Parquet(Source):
+    scan: pl.LazyFrame
+
+    def batches(self, names: Sequence[str] | None, floats: Collection[str] = ()) -> Iterator[Batch]:
+        names = names or self.columns
+        size, row = min(BATCH_ROWS, _BATCH_CELLS // len(names)), 1
+        with _explained(self.name):
+            for cells in self.scan.select(pl.selectors.by_name(names)).collect_batches(
+                chunk_size=size
+            ):
+                yield Batch(cells, range(row, row + cells.height))
+                row += cells.height
+
+    def sample(self, names: Sequence[str]) -> pl.DataFrame:
+        with _explained(self.name):
+            return self.scan.select(pl.selectors.by_name(names)).head(SAMPLE_ROWS).collect()
+
+    def place(self, line: int) -> str:
+        if len(self.paths) > 1:
+            for path in self.paths:
+                rows = pl.scan_parquet(path, glob=False).select(pl.len()).collect().item()
+                if line <= rows:
+                    return f"{path}, row {line}"
+                line -= rows
+        return f"{self.name}, row {line}"
+
+    def height(self) -> int:
+        with _explained(self.name):
+            return self.scan.select(pl.len()).collect().item()
+
+
+def open_parquet(name: str, paths: list[Path]) -> Parquet:
+    """Folders named key=value become columns, unless `name` is itself the one file."""
+    partitioned = paths != [Path(name)]
+    # polars would read the folder zip=007 as the number 7.
+    codes = {key for path in paths for key in re.findall(r"([^/=]+)=0\d", path.parent.as_posix())}
+    with _explained(name):
+        scan = pl.scan_parquet(
+            paths,
+            glob=False,
+            hive_partitioning=partitioned,
+            hive_schema=dict.fromkeys(codes, pl.String) if partitioned and codes else None,
+            try_parse_hive_dates=False,
+        )
+        columns = scan.collect_schema().names()
+    return Parquet(name, paths, columns, columns, scan=scan)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            f"{name} cannot be read as one Parquet table: {str(error).splitlines()[0]}. "
+            "Check that every file is whole and has the same columns."
+        ) from None

@@ -1,0 +1,56 @@
+"""What every file format provides: a header, and rows in batches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+SAMPLE_ROWS = 1000
+BATCH_ROWS = 250_000
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows as they stand in the file, and what lay between them."""
+
+    cells: pl.DataFrame
+    lines: Sequence[int] | NDArray[np.intp]  # where each row starts, counted from 1
+    broken: Sequence[tuple[int, str]] = ()  # lines that make no row, each with the reason
+    blank: int = 0
+    last_row: Sequence[str] = ()  # every cell of it, to tell a totals row by
+
+
+@dataclass(frozen=True)
+class CsvStyle:
+    """What a CSV file written from this source should have in common with it."""
+
+    separator: str = ","
+    byte_order_mark: bool = False
+
+
+@dataclass(eq=False)
+class Source(ABC):
+    """A table in one format."""
+
+    name: str
+    paths: list[Path]
+    header: list[str]  # as typed: a name may be empty, padded or repeated
+    columns: list[str]  # the same, trimmed and made distinct
+    style: CsvStyle = CsvStyle()
+    notes: list[str] = field(default_factory=list)
+
+    @abstractmethod
+    def batches(self, names: Sequence[str] | None, floats: Collection[str] = ()) -> Iterator[Batch]:
+        """Yield the named columns, or all. Those in `floats` may come parsed, if that is faster."""
+
+    @abstractmethod
+    def sample(self, names: Sequence[str]) -> pl.DataFrame:
+        """The first rows of the named columns."""
+
+    def place(self, line: int) -> str:
+        """Where a row is, in the words of the format."""
+        return f"{self.name}, line {line}"
