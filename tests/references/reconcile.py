@@ -29,8 +29,7 @@ def fit(first, second, y, alpha=0.05, epsilon=0.2, weights=None, bounds=(0, 1), 
                 options.append((shares[above] * error**2, above, patched, error))
         largest = max(option[0] for option in options)
         _, above, patched, error = next(o for o in options if o[0] >= largest * (1 - TIE))
-        steps = math.floor(abs(error) * points / scale * (1 + TIE) + 0.5)
-        shift = math.copysign(steps * scale / points, error)
+        shift = round(round(error * points / scale, 9)) * scale / points
         side = sides[above]
         models[patched][side] = np.clip(models[patched][side] + shift, *bounds)
         patches.append((above, patched, shift))

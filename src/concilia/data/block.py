@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 from msgspec import Struct, structs
 from numpy.typing import NDArray
 
@@ -54,6 +55,19 @@ class Block(Struct, frozen=True, kw_only=True):
 
     def extra(self, name: str) -> Floats:
         return floats(self.raw_extras[name])
+
+    def numeric_pieces(self) -> list[Piece]:
+        pieces = [*self.raw_scores, self.raw_labels, self.raw_weights, *self.raw_extras.values()]
+        return [piece for piece in pieces if piece is not None]
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly the memory that the block's columns take."""
+        pieces = [*self.numeric_pieces(), *self.attributes, self.cell, self.cells.codes]
+        return sum(
+            piece.estimated_size() if type(piece) is pl.Series else getattr(piece, "nbytes", 0)
+            for piece in pieces
+        )
 
     def replace(self, **fields: Any) -> Self:
         return structs.replace(self, **fields)

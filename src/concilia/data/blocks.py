@@ -13,7 +13,7 @@ from concilia.data.block import Block, join
 Sums = TypeVar("Sums")
 Item = TypeVar("Item")
 
-BLOCK_ROWS = 1 << 17
+BLOCK_ROWS = 1 << 18
 
 
 class Blocks(ABC):
@@ -83,7 +83,7 @@ class LocalBlocks(Blocks):
 
 def block_rows(models: int) -> int:
     """Rows to a block: fewer when there are many models. Never depends on the threads."""
-    return max(1, BLOCK_ROWS // 32, min(BLOCK_ROWS, 4 * BLOCK_ROWS // models))
+    return max(1, BLOCK_ROWS // 64, min(BLOCK_ROWS, 3 * BLOCK_ROWS // models))
 
 
 def merge_small(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -107,8 +107,7 @@ def merge_small(blocks: Iterable[Block]) -> Iterator[Block]:
 
 def in_parallel(work: Callable[[Item], Sums], items: Iterable[Item]) -> Iterator[Sums]:
     """`map(work, items)` on the pool, reading only a few items ahead so that memory is bounded."""
-    threads = thread_count()
-    if threads == 1 or (isinstance(items, Sequence) and len(items) == 1):
+    if (isinstance(items, Sequence) and len(items) == 1) or (threads := thread_count()) == 1:
         yield from map(work, items)
         return
     running: deque[Future[Sums]] = deque()

@@ -32,14 +32,14 @@ class Columns:
     indexes: tuple[Any, ...] = ()  # Those of pandas inputs, which must agree.
 
     def select(self, names: Sequence[str]) -> "Columns":
+        if tuple(names) == self.names:
+            return self
         place = {name: index for index, name in enumerate(self.names)}
         for name in names:
             if name not in place:
                 close = get_close_matches(name, self.names, n=1)
                 hint = f"Did you mean {close[0]!r}?" if close else f"It has {listing(self.names)}."
                 raise InputError(f"The input has no column {name!r}. {hint}")
-        if tuple(names) == self.names:
-            return self
         return replace(self, names=tuple(names), vectors=[self.vectors[place[n]] for n in names])
 
     def like_the_fit(self, names: Sequence[str], named: bool, what: str) -> "Columns":
@@ -58,12 +58,22 @@ class Columns:
 NO_COLUMNS = Columns((), [], named=False)
 
 
+def by_frame(columns: Sequence[LazyColumn]) -> list[tuple[Any, list[tuple[str, Any]]]]:
+    """Each distinct frame, with the position (as text) and the name of its columns."""
+    frames: dict[int, tuple[Any, list[tuple[str, Any]]]] = {}
+    for place, column in enumerate(columns):
+        frames.setdefault(id(column.frame), (column.frame, []))[1].append((str(place), column.name))
+    return list(frames.values())
+
+
 def listing(names: Sequence[Any], most: int = 8) -> str:
     return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
 
 
 def columns_of(value: Any, stem: str) -> Columns:
     """The columns of a vector, matrix, mapping or frame. Unnamed ones are named after `stem`."""
+    if isinstance(value, np.ndarray | list):
+        return _array_columns(value, stem)
     if isinstance(value, Mapping):
         each = [one_column(vector, str(name)) for name, vector in value.items()]
         indexes = tuple(index for columns in each for index in columns.indexes)
@@ -128,7 +138,7 @@ def _array_columns(value: Any, stem: str) -> Columns:
         array = np.asarray(value)
     except ValueError:
         raise InputError(f"The rows of the {stem} input have unequal lengths.") from None
-    if np.ma.is_masked(value):
+    if isinstance(value, np.ma.MaskedArray):
         array = np.where(value.mask, np.nan if array.dtype.kind in "biuf" else None, array)  # type: ignore[arg-type]
     if array.dtype.kind == "U" and not isinstance(value, np.ndarray):
         array = np.array(value, dtype=object)  # Or a NaN among words would become the word "nan".

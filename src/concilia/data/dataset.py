@@ -76,7 +76,7 @@ def check(
     count = len(roles.models)
     scores, span = survey.ranges[:count], Span()
     if roles.label is None:
-        probabilities = not scores.outside(0, 1).any()
+        probabilities = not scores.outside(0, 1)
     else:
         span = Span(float(survey.ranges.low[count]), float(survey.ranges.high[count]))
         probabilities = moments.whole and span.low >= 0 and span.high <= 1
@@ -131,7 +131,7 @@ def _survey(table: Table, pos_label: Any) -> tuple[Blocks, Survey]:
 
 
 def judge_finite(table: Table, ranges: Ranges, pos_label: Any = None) -> None:
-    for column in np.flatnonzero(ranges.outside(-np.inf, np.inf))[:1]:
+    for column in ranges.outside(-np.inf, np.inf)[:1]:
         what = "missing, NaN or infinite"
         raise InputError(bad_rows(table, column, lambda v: ~np.isfinite(v), what, pos_label))
 
@@ -140,7 +140,7 @@ def judge_bounds(table: Table, ranges: Ranges, bounds: Bounds, pos_label: Any = 
     def is_outside(values: Floats) -> Any:
         return (values < bounds.low) | (values > bounds.high)
 
-    for column in np.flatnonzero(ranges.outside(bounds.low, bounds.high))[:1]:
+    for column in ranges.outside(bounds.low, bounds.high)[:1]:
         rule = f"Values outside the bounds {bounds} are not allowed."
         if bounds == Bounds(0, 1):
             rule = "Scores outside [0, 1] are not probabilities: convert logits or percentages."
@@ -189,13 +189,13 @@ def _refuse_classes(
         raise InputError(
             f"{name!r} holds only {span.low:g} and {span.high:g}. {NAME_THE_POSITIVE}; {_IF_REAL}."
         )
-    if target == "mean" and span.high - span.low >= 2 and not scores.outside(0, 1).any():
+    if target == "mean" and span.high - span.low >= 2 and not scores.outside(0, 1):
         # Counts of rare events look the same, but there the models' mean is near the labels'.
         means = blocks.sum(lambda block: block.scores() @ block.weights()) / labels.weight
         if span.low < 0 or labels.mean > min(0.9, 1.5 * means.max()):
             raise InputError(
-                f"{name!r} looks like more than two classes, {span.low:g} to {span.high:g}, and the "
-                f"scores like probabilities. {ONLY_TWO_KINDS}; {_IF_REAL}."
+                f"{name!r} looks like more than two classes, {span.low:g} to {span.high:g}, "
+                f"and the scores like probabilities. {ONLY_TWO_KINDS}; {_IF_REAL}."
             )
 
 

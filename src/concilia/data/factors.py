@@ -22,6 +22,10 @@ class Factor:
     codes: NDArray[np.unsignedinteger[Any]]
     values: Floats | list[Value]
 
+    @property
+    def nbytes(self) -> int:
+        return self.codes.nbytes + 8 * len(self.values)
+
     def listed(self) -> list[Value]:
         return self.values if isinstance(self.values, list) else list(map(plain, self.values))
 
@@ -100,7 +104,7 @@ def multipliers(count: int) -> Keys:
 
 
 def number_keys(keys: Keys) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """Number the keys in order of appearance. Returns each row's number and each one's first row."""
+    """Number the keys in order of appearance: each row's number, and each number's first row."""
     bits = (2 * len(keys) + 1).bit_length()
     codes, first_rows = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
     count = _number(keys, np.zeros(1 << bits, np.uint32), np.uint64(64 - bits), codes, first_rows)

@@ -42,10 +42,10 @@ def floats(values: Any) -> Floats:
 
     numba compiles again for each layout and type, so every kernel is given just this one.
     """
-    if isinstance(values, pl.Series):
+    if type(values) is pl.Series:
         values = values.to_numpy()
-    view = np.ascontiguousarray(values, dtype=np.float64).view()
-    view.flags.writeable = False
+    view = np.ascontiguousarray(values, np.float64).view()
+    view.setflags(write=False)
     return view
 
 

@@ -50,7 +50,7 @@ def replay(table: Table, inputs: Inputs, fill: Fill, outputs: Sequence[str]) -> 
 
     def run(raw: Block) -> Seen:
         block, seen = prepare(roles, inputs, raw)
-        if not seen.ranges.outside(inputs.bounds.low, inputs.bounds.high).any():
+        if not seen.ranges.outside(inputs.bounds.low, inputs.bounds.high):
             fill(block, out[:, block.start : block.start + block.rows])
         return seen
 

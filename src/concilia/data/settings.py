@@ -16,9 +16,9 @@ def check_number(
     name: str, value: Any, above: float = -math.inf, below: float = math.inf, closed: bool = False
 ) -> float:
     """A finite number between the two limits, which it may equal only if `closed`."""
-    if isinstance(value, Real) and math.isfinite(number := float(value)):
-        if above < number < below or (closed and number in (above, below)):
-            return number
+    number = float(value) if isinstance(value, Real) else math.nan
+    if above < number < below or (closed and math.isfinite(number) and number in (above, below)):
+        return number
     ends = "[]" if closed else "()"
     raise InputError(
         f"{name} must be a number in {ends[0]}{above:g}, {below:g}{ends[1]}, not {value!r}."
@@ -38,11 +38,11 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 
 def check_epsilon(epsilon: Any, scale: float, share: float = 0.2) -> float:
-    """The gap that counts as a disagreement, in the label's units: by default a share of the scale."""
+    """The gap that counts as a disagreement: by default a share of the scale."""
     return share * scale if epsilon is None else check_number("epsilon", epsilon, 0)
 
 
-def check_bounds(bounds: Any) -> Bounds | None:
+def check_bounds(bounds: Any, name: str = "bounds") -> Bounds | None:
     if bounds is None:
         return None
     try:
@@ -51,5 +51,5 @@ def check_bounds(bounds: Any) -> Bounds | None:
     except (TypeError, ValueError):
         valid = False
     if not valid:
-        raise InputError(f"bounds must be (low, high) with low < high, not {bounds!r}.")
+        raise InputError(f"{name} must be (low, high) with low < high, not {bounds!r}.")
     return Bounds(*(end if math.isfinite(end) else None for end in (ends.low, ends.high)))

@@ -14,6 +14,9 @@ from concilia.data.labels import decode, is_numeric
 from concilia.data.table import Roles, Table
 from concilia.errors import InputError
 
+_ROUNDING = 2e-3  # Probabilities in a file may have only three decimals.
+_LARGEST = float(np.finfo(np.float64).max)
+
 
 @dataclass(frozen=True)
 class Ranges:
@@ -25,8 +28,8 @@ class Ranges:
     @classmethod
     def of(cls, columns: list[Floats]) -> "Ranges":
         """Each item is one column, or a (columns, rows) array of several."""
-        ends = np.concatenate([_ends(np.atleast_2d(c).view(np.int64)) for c in columns])
-        return cls(*ends.view(np.float64).T)
+        ends = np.concatenate([_ends(c if c.ndim == 2 else c[np.newaxis]) for c in columns], axis=1)
+        return cls(ends[0], ends[1])
 
     def __add__(self, other: "Ranges") -> "Ranges":
         return Ranges(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
@@ -34,10 +37,11 @@ class Ranges:
     def __getitem__(self, columns: slice) -> "Ranges":
         return Ranges(self.low[columns], self.high[columns])
 
-    def outside(self, low: float, high: float) -> np.ndarray:
+    def outside(self, low: float, high: float) -> list[int]:
         """Which columns hold anything but finite numbers from `low` to `high`."""
-        finite = np.isfinite(self.low) & np.isfinite(self.high)
-        return ~(finite & (self.low >= low) & (self.high <= high))
+        low, high = max(low, -_LARGEST), min(high, _LARGEST)
+        ends = enumerate(zip(self.low.tolist(), self.high.tolist(), strict=True))
+        return [column for column, (least, most) in ends if not low <= least <= most <= high]
 
 
 @dataclass(frozen=True)
@@ -86,13 +90,8 @@ def numeric_names(roles: Roles) -> list[str]:
     return [name for name in names if name is not None]
 
 
-def numeric_pieces(block: Block) -> list[Piece]:
-    pieces = [*block.raw_scores, block.raw_labels, block.raw_weights, *block.raw_extras.values()]
-    return [piece for piece in pieces if piece is not None]
-
-
 def as_numbers(roles: Roles, pos_label: Any, block: Block) -> tuple[Block, list[str]]:
-    """The block with numbers in every role but the groups, and the label's classes if it has any."""
+    """The block with numbers in every role but the groups, and the label's classes, if any."""
     labels, classes = (None, []) if roles.label is None else decode(block.raw_labels, pos_label)
     scores = block.raw_scores
     if not (isinstance(scores, np.ndarray) and is_numeric(scores)):
@@ -114,7 +113,7 @@ def survey_block(roles: Roles, pos_label: Any, raw: Block) -> tuple[Block, Surve
     weights = block.weights()
     labels = weights if roles.label is None else block.labels()
     columns = score_columns(block)
-    complementary = _sum_to_one(columns, 16) and _sum_to_one(columns, block.rows)
+    complementary = _sum_to_one(columns)
     columns += [labels] * (roles.label is not None) + [weights] * (roles.weight is not None)
     columns += [block.extra(role) for role in roles.extras]
     return block, Survey(
@@ -143,16 +142,14 @@ def bad_rows(
     """A sentence that names a numeric column, counts its bad rows and points to the first."""
 
     def find(raw: Block) -> tuple[int, list[tuple[int, float]]]:
-        values = floats(numeric_pieces(as_numbers(table.roles, pos_label, raw)[0])[column])
+        values = floats(as_numbers(table.roles, pos_label, raw)[0].numeric_pieces()[column])
         rows = np.flatnonzero(is_bad(values))
         return len(rows), [(raw.start + row, values[row]) for row in rows[:1]]
 
     count, firsts = table.blocks.sum(find)
     row, value = firsts[0]
-    return (
-        f"{numeric_names(table.roles)[column]!r} has {count:,} {what} "
-        f"{'value' if count == 1 else 'values'}, the first ({value:g}) in row {row}, counting from 0."
-    )
+    name, values = numeric_names(table.roles)[column], "value" if count == 1 else "values"
+    return f"{name!r} has {count:,} {what} {values}, the first ({value:g}) in row {row} (from 0)."
 
 
 def _numbers(name: str, piece: Piece) -> Piece:
@@ -165,27 +162,29 @@ def _numbers(name: str, piece: Piece) -> Piece:
     raise InputError(f"{name!r} must hold numbers, but it holds text such as {word!r}.")
 
 
-def _sum_to_one(columns: list[Floats], rows: int) -> bool:
+def _sum_to_one(columns: list[Floats]) -> bool:
+    models = columns[0] if columns[0].ndim == 2 else columns
+    if not abs(sum(float(scores[0]) for scores in models) - 1) < _ROUNDING:
+        return False  # The first row nearly always settles it.
     with np.errstate(all="ignore"):
-        total = sum(np.atleast_2d(column)[:, :rows].sum(axis=0) for column in columns)
-        return bool((np.abs(total - 1) < 2e-3).all())
+        return bool((np.abs(sum(models) - 1) < _ROUNDING).all())
 
 
 @kernel
-def _ends(bits: np.ndarray) -> np.ndarray:
+def _ends(columns: Floats) -> Floats:
     # With the negatives' bits flipped, floats sort as integers, whose minimum and maximum use
     # vector instructions. NaN sorts beyond infinity, so this finds it too.
-    ends = np.empty((len(bits), 2), np.int64)
+    ends = np.empty((2, len(columns)), np.int64)
     magnitude = 0x7FFFFFFFFFFFFFFF
-    for column in range(len(bits)):
-        values = bits[column]
+    for column in range(len(columns)):
+        bits = columns[column].view(np.int64)
         low, high = magnitude, -magnitude - 1
-        for row in range(len(values)):
-            key = values[row] ^ magnitude if values[row] < 0 else values[row]
+        for row in range(len(bits)):
+            key = bits[row] ^ magnitude if bits[row] < 0 else bits[row]
             low, high = min(low, key), max(high, key)
-        ends[column, 0] = low ^ magnitude if low < 0 else low
-        ends[column, 1] = high ^ magnitude if high < 0 else high
-    return ends
+        ends[0, column] = low ^ magnitude if low < 0 else low
+        ends[1, column] = high ^ magnitude if high < 0 else high
+    return ends.view(np.float64)
 
 
 @summing_kernel

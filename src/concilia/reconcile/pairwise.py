@@ -4,16 +4,17 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple, TypeVar, cast
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from concilia.data.block import Block
 from concilia.data.blocks import Blocks
+from concilia.data.compaction import Compactor
 from concilia.data.dataset import Dataset
 from concilia.data.inputs import Bounds
-from concilia.data.kernels import Floats, kernel, summing_kernel
+from concilia.data.kernels import Floats, summing_kernel
 from concilia.data.settings import GAP_SLACK, check_epsilon, check_number
 from concilia.errors import InputError
 from concilia.reconcile.patches import Match, Round, as_patches, patch
@@ -22,6 +23,9 @@ Sums = TypeVar("Sums")
 
 # Without this much slack, the order of summing would decide exact ties.
 TIE = 1e-9
+
+# The side and the model to patch, in the order that breaks ties.
+_OPTIONS: tuple[tuple[Literal[0, 1], Literal[0, 1]], ...] = ((0, 0), (0, 1), (1, 0), (1, 1))
 
 
 @dataclass(frozen=True)
@@ -38,24 +42,31 @@ class Rules:
         epsilon = check_epsilon(epsilon, data.scale)
         return cls(alpha, epsilon, data.scale, data.inputs.bounds, data.weight)
 
+    @property
+    def gap(self) -> float:
+        return self.epsilon * GAP_SLACK
+
     def round(self, error: float) -> float:
-        """To the nearest multiple of s/m, halves away from zero.
+        """To the nearest multiple of s/m, and from half-way to the even one.
 
         Departure: the paper's grid has no negative points, and so can loop for ever.
         """
         points = math.ceil(2 * self.scale / (math.sqrt(self.alpha) * self.epsilon) * (1 - TIE))
-        steps = math.floor(abs(error) * points / self.scale * (1 + TIE) + 0.5)
-        return math.copysign(steps * self.scale / points, error)
+        steps = error * points / self.scale
+        half_way = math.floor(steps) + 0.5
+        if math.isclose(steps, half_way, rel_tol=TIE):
+            steps = half_way
+        return round(steps) * self.scale / points
 
 
 class Standing(NamedTuple):
-    """Weighted sums over a pair's rows."""
+    """Sums over a pair's rows, all weighted but the counts."""
 
-    disagreeing_rows: int
+    rows: int
+    disputed_rows: int
     weight: Floats  # By side.
     residual: Floats  # Of label minus score, by side and model.
-    agreed_loss: Floats  # By model.
-    disputed_loss: Floats
+    loss: Floats  # By model.
 
 
 class Duel:
@@ -65,18 +76,21 @@ class Duel:
     In between, each pass replays the latest patches, which is cheaper than writing them down.
     """
 
-    def __init__(self, blocks: Blocks, rows: int, rules: Rules) -> None:
+    def __init__(self, blocks: Blocks, rules: Rules) -> None:
         self.rules = rules
-        self._blocks, self._rows = blocks, rows
+        self._blocks = blocks
         self._pending: list[Round] = []
         self._dropped_loss = np.zeros(2)
-        self._measure(drop=not blocks.resident)
+        # In memory, a copy must stay well below the size of the caller's own columns.
+        self._drop_agreed(largest_copy=0.55 if blocks.resident else math.inf)
 
     def apply(self, round_: Round) -> None:
         self._pending.append(round_)
-        # Waiting until few rows are left keeps the copy smaller than the caller's own columns.
-        few_left = 4 * self.standing.disagreeing_rows <= self._rows
-        self._measure(drop=few_left or len(self._pending) >= 24)
+        thinned = 3 * self.standing.disputed_rows <= self.standing.rows
+        if (thinned and self.disagreement > 3 * self.rules.alpha) or len(self._pending) >= 24:
+            self._drop_agreed()
+        else:
+            self.standing = self.sum(partial(_standing, self.rules.gap))
 
     def sum(self, kernel: Callable[[Block], Sums]) -> Sums:
         """Run a kernel on the patched rows, which include all that still disagree."""
@@ -84,52 +98,49 @@ class Duel:
 
     @property
     def disagreement(self) -> float:
-        return float(self.standing.weight.sum() / self.rules.weight)
+        return float(sum(self.standing.weight.tolist()) / self.rules.weight)
+
+    @property
+    def brier(self) -> tuple[float, float]:
+        first, second = (self._dropped_loss + self.standing.loss).tolist()
+        return first / self.rules.weight, second / self.rules.weight
 
     def _patched(self) -> Blocks:
         if not self._pending:
             return self._blocks
         return self._blocks.map(partial(_with_patches, as_patches(self._pending), self.rules))
 
-    def _measure(self, drop: bool) -> None:
-        gap = self.rules.epsilon * GAP_SLACK
-        if drop:
-            self._blocks, self.standing = self._patched().filter(partial(_keep_disputed, gap))
-            self._rows, self._pending = self.standing.disagreeing_rows, []
-        else:
-            self.standing = self.sum(partial(_standing, gap))
-        agreed = self._dropped_loss + self.standing.agreed_loss
-        first, second = ((agreed + self.standing.disputed_loss) / self.rules.weight).tolist()
-        self.brier = first, second
-        if drop:
-            self._dropped_loss = agreed
+    def _drop_agreed(self, largest_copy: float = math.inf) -> None:
+        keep = partial(_keep_disputed, self.rules.gap, Compactor(), largest_copy)
+        self._blocks, (self.standing, dropped_loss) = self._patched().filter(keep)
+        self._dropped_loss += dropped_loss
+        self._pending = []
 
 
 def mean_residuals(duel: Duel) -> Floats:
     """The mean of label minus score, by side and model; zero on an empty side."""
-    weight = duel.standing.weight[:, np.newaxis]
-    return np.divide(duel.standing.residual, weight, out=np.zeros((2, 2)), where=weight > 0)
+    return duel.standing.residual / [[weight or 1.0] for weight in duel.standing.weight.tolist()]
 
 
 def reconcile_pair(
-    blocks: Blocks, rows: int, rules: Rules, errors_of: Callable[[Duel], Floats] = mean_residuals
+    blocks: Blocks, rules: Rules, errors_of: Callable[[Duel], Floats] = mean_residuals
 ) -> Match:
     """Patch the blocks' two models until they disagree on a share of less than α.
 
     `errors_of` says by how much each model falls short on each side.
     """
-    duel = Duel(blocks, rows, rules)
+    duel = Duel(blocks, rules)
     before = duel.brier, duel.disagreement
     rounds = []
     while duel.disagreement >= rules.alpha * (1 - TIE):
-        errors, shares = errors_of(duel), duel.standing.weight / rules.weight
-        violations = (shares[:, np.newaxis] * errors**2).ravel()
-        worst = int(np.argmax(violations >= violations.max() * (1 - TIE)))
-        above, patched = cast(tuple[Literal[0, 1], Literal[0, 1]], divmod(worst, 2))
-        choice = above, float(shares[above]), patched, rules.round(errors[above, patched])
-        last = duel.brier, duel.standing.residual
+        errors, shares = errors_of(duel).tolist(), (duel.standing.weight / rules.weight).tolist()
+        violations = [shares[side] * errors[side][model] ** 2 for side, model in _OPTIONS]
+        worst = max(violations) * (1 - TIE)
+        above, patched = next(o for o, v in zip(_OPTIONS, violations, strict=True) if v >= worst)
+        choice = above, shares[above], patched, rules.round(errors[above][patched])
+        residuals = duel.standing.residual.tolist()
         duel.apply(Round(*choice, brier=(0, 0), disagreement=0))
-        if duel.brier == last[0] and np.array_equal(duel.standing.residual, last[1]):
+        if duel.standing.residual.tolist() == residuals:
             raise InputError(f"epsilon = {rules.epsilon:g} is too small for the scores' precision.")
         rounds.append(Round(*choice, duel.brier, duel.disagreement))
     return Match(rules.alpha, rules.epsilon, rules.bounds, *before, tuple(rounds))
@@ -154,56 +165,61 @@ def _with_patches(patches: Floats, rules: Rules, block: Block) -> Block:
 
 def _standing(gap: float, block: Block) -> Standing:
     sums = _add_up(block.score(0), block.score(1), block.labels(), block.weights(), gap)
-    return Standing(int(sums[0]), sums[1:3], sums[3:7].reshape(2, 2), sums[7:9], sums[9:])
+    return Standing(block.rows, int(sums[0]), sums[1:3], sums[3:7].reshape(2, 2), sums[7:])
 
 
-def _keep_disputed(gap: float, block: Block) -> tuple[Block, Standing]:
-    block = block.replace(raw_scores=[block.score(0), block.score(1)])
-    return block.take(_disputed_rows(block.score(0), block.score(1), gap)), _standing(gap, block)
+def _keep_disputed(
+    gap: float, compactor: Compactor, largest_copy: float, block: Block
+) -> tuple[Block, tuple[Standing, Floats]]:
+    pair, labels = [block.score(0), block.score(1)], block.labels()
+    disputed = np.empty(block.rows, np.bool_)
+    count, *loss = _mark_disputed(pair[0], pair[1], labels, block.weights(), gap, disputed)
+    kept = converted = block.replace(raw_scores=pair, raw_labels=labels)
+    if 8 * count * len(block.numeric_pieces()) <= largest_copy * (block.nbytes or 1):
+        block = kept = compactor.keep(converted, disputed, int(count))
+    standing = _standing(gap, kept)
+    return block, (standing, np.maximum(loss - standing.loss, 0))
 
 
 @summing_kernel
 def _add_up(first: Floats, second: Floats, labels: Floats, weights: Floats, gap: float) -> Floats:
-    count = above = below = 0.0
+    count = above = below = loss_first = loss_second = 0.0
     above_first = above_second = below_first = below_second = 0.0
-    agreed_first = agreed_second = disputed_first = disputed_second = 0.0
     for row in range(len(first)):
         difference = first[row] - second[row]
         error_first, error_second = labels[row] - first[row], labels[row] - second[row]
         weight = weights[row]
         weight_above = weight if difference > gap else 0.0
         weight_below = weight if difference < -gap else 0.0
-        disputed = abs(difference) > gap
-        weight_disputed = weight if disputed else 0.0
-        weight_agreed = 0.0 if disputed else weight
-        count += 1.0 if disputed else 0.0
+        count += 1.0 if abs(difference) > gap else 0.0
         above += weight_above
         below += weight_below
         above_first += weight_above * error_first
         above_second += weight_above * error_second
         below_first += weight_below * error_first
         below_second += weight_below * error_second
-        agreed_first += weight_agreed * error_first**2
-        agreed_second += weight_agreed * error_second**2
-        disputed_first += weight_disputed * error_first**2
-        disputed_second += weight_disputed * error_second**2
-    sums = np.empty(11)
-    sums[0], sums[1], sums[2] = count, above, below
+        loss_first += weight * error_first**2
+        loss_second += weight * error_second**2
+    sums = np.empty(9)
+    sums[0], sums[1], sums[2], sums[7], sums[8] = count, above, below, loss_first, loss_second
     sums[3], sums[4], sums[5], sums[6] = above_first, above_second, below_first, below_second
-    sums[7], sums[8], sums[9], sums[10] = (
-        agreed_first,
-        agreed_second,
-        disputed_first,
-        disputed_second,
-    )
     return sums
 
 
-@kernel
-def _disputed_rows(first: Floats, second: Floats, gap: float) -> NDArray[np.int64]:
-    rows = np.empty(len(first), np.int64)
-    count = 0
+@summing_kernel
+def _mark_disputed(
+    first: Floats,
+    second: Floats,
+    labels: Floats,
+    weights: Floats,
+    gap: float,
+    disputed: NDArray[np.bool_],
+) -> tuple[float, float, float]:
+    count = loss_first = loss_second = 0.0
     for row in range(len(first)):
-        rows[count] = row  # Written either way, so that there is no branch to mispredict.
-        count += abs(first[row] - second[row]) > gap
-    return rows[:count]
+        apart = abs(first[row] - second[row]) > gap
+        disputed[row] = apart
+        count += 1.0 if apart else 0.0
+        loss_first += weights[row] * (labels[row] - first[row]) ** 2
+        loss_second += weights[row] * (labels[row] - second[row]) ** 2
+    return count, loss_first, loss_second

@@ -91,15 +91,16 @@ def _patch(
             (first[start:stop], second[start:stop]),
             (new_first[start:stop], new_second[start:stop]),
         )
-        for row in range(len(pair[0])):
-            pair[0][row], pair[1][row] = old[0][row], old[1][row]
+        for model in range(2):
+            source, target = old[model], pair[model]
+            for row in range(len(source)):
+                target[row] = source[row]
         for index in range(len(patches)):
             above, patched, shift = patches[index, 0], int(patches[index, 1]), patches[index, 2]
             moved, other = pair[patched], pair[1 - patched]
             sign = 1.0 if above == patched else -1.0
             for row in range(len(moved)):
-                score = moved[row]
-                shifted = score + shift
-                shifted = shifted if shifted > low else low
-                shifted = shifted if shifted < high else high
-                moved[row] = shifted if sign * (score - other[row]) > gap else score
+                # Adding zero is faster than the masked store that a plain `if` compiles to.
+                score = moved[row] + (shift if sign * (moved[row] - other[row]) > gap else 0.0)
+                score = score if score > low else low
+                moved[row] = score if score < high else high

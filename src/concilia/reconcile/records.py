@@ -1,9 +1,11 @@
 """Matches as the tables that a validator reads: the transcript and the certificate."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 import polars as pl
 
+from concilia.data.kernels import Floats
 from concilia.reconcile.pairwise import TIE
 from concilia.reconcile.patches import Match
 
@@ -30,6 +32,15 @@ _CERTIFICATE = _PAIR | {
 
 def side_name(names: tuple[str, str], above: int) -> str:
     return f"{names[above]} above {names[1 - above]}"
+
+
+def moves(
+    number: int, names: tuple[str, str], match: Match, path: Floats
+) -> Iterator[tuple[str, float]]:
+    """The rounds that moved a score along its `path`, in words, and the score after each."""
+    for index in np.flatnonzero(np.diff(path)):
+        side = side_name(names, match.rounds[index].above)
+        yield f"match {number}, round {index + 1}: {side}", path[index + 1]
 
 
 def transcript(matches: Iterable[NamedMatch]) -> pl.DataFrame:

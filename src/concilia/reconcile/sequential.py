@@ -78,9 +78,8 @@ class Tournament(Model, frozen=True):
         for number, (bout, (names, match), holder) in enumerate(stages, 1):
             path = match.path(champion[0], row.score(bout.challenger)[0])[:, bout.survivor]
             champion = path[-1:]
-            for index in np.flatnonzero(np.diff(path)) if holder == survivor else ():
-                side = records.side_name(names, match.rounds[index].above)
-                yield Step(f"match {number}, round {index + 1}: {side}", path[index + 1])
+            if holder == survivor:
+                yield from (Step(*move) for move in records.moves(number, names, match, path))
 
 
 class Reconciler(Estimator[Tournament]):
@@ -190,7 +189,7 @@ def play(
     opener, *challengers = entrants
     blocks, bouts = data.blocks, []
     for challenger in challengers:
-        match = reconcile(blocks.map(partial(pair_of, opener, challenger)), data.rows, rules)
+        match = reconcile(blocks.map(partial(pair_of, opener, challenger)), rules)
         bouts.append(Bout(challenger, match, pick(match)))
         if len(bouts) < len(challengers):
             blocks = blocks.map(partial(_with_survivor, opener, bouts[-1]))

@@ -1,0 +1,113 @@
+"""Blocks from a polars LazyFrame, in bounded memory."""
+
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from threading import Lock
+
+import numpy as np
+import polars as pl
+
+from concilia.data.block import Block, Piece
+from concilia.data.blocks import Blocks, LocalBlocks, block_rows
+from concilia.data.columns import LazyColumn, by_frame
+from concilia.data.kernels import Floats
+from concilia.data.table import Roles, Table
+from concilia.errors import InputError
+
+MOST_BYTES_IN_MEMORY = 256 << 20  # For each `filter`; up to three are alive at once.
+
+
+class StreamBlocks(LocalBlocks):
+    resident = False
+
+    def _store(self, blocks: Iterable[Block]) -> Blocks:
+        shelf = _Shelf(blocks)
+        return StreamBlocks(shelf.places, shelf.read)
+
+
+def stream_table(roles: Roles, columns: Sequence[LazyColumn]) -> Table:
+    parts = [
+        frame.select(pl.selectors.by_name(name).alias(key) for key, name in picked)
+        for frame, picked in by_frame(columns)
+    ]
+    joined = pl.concat(parts, how="horizontal", strict=True) if len(parts) > 1 else parts[0]
+    frame = joined.select(map(str, range(len(columns))))
+    blocks = StreamBlocks(_Batches(frame, block_rows(len(roles.models))), partial(_load, roles))
+    return Table(roles, blocks, deliver=partial(_lazy_outputs, roles, frame))
+
+
+@dataclass(frozen=True)
+class _Batches:
+    """Each pass runs the query again."""
+
+    frame: pl.LazyFrame
+    rows: int
+
+    def __iter__(self) -> Iterator[tuple[int, pl.DataFrame]]:
+        start = 0
+        try:
+            for batch in self.frame.collect_batches(chunk_size=self.rows, engine="streaming"):
+                yield start, batch
+                start += len(batch)
+        except pl.exceptions.PolarsError as error:
+            raise InputError(f"The input cannot be read: {str(error).splitlines()[0]}") from error
+
+
+def _load(roles: Roles, item: tuple[int, pl.DataFrame]) -> Block:
+    start, batch = item
+    pieces: list[Piece] = batch.get_columns()
+    for place in range(len(pieces) - len(roles.attributes)):
+        if pieces[place].dtype.is_float() or pieces[place].dtype.is_integer():
+            pieces[place] = pieces[place].to_numpy()
+    return roles.assemble(start, pieces[: len(roles.models)], pieces[len(roles.models) :])
+
+
+def _lazy_outputs(
+    roles: Roles, frame: pl.LazyFrame, compute: Callable[[Block], Floats], names: Sequence[str]
+) -> pl.LazyFrame:
+    schema = dict.fromkeys(names, pl.Float64)
+
+    def outputs(batch: pl.DataFrame) -> pl.DataFrame:
+        if batch.is_empty():
+            return pl.DataFrame(schema=schema)
+        blocks = roles.cut(batch.drop("row").get_columns(), batch["row"][0])
+        return pl.DataFrame(list(np.hstack([compute(block) for block in blocks])), schema=schema)
+
+    return frame.with_row_index("row").map_batches(
+        outputs,
+        schema=schema,
+        streamable=True,
+        predicate_pushdown=False,
+        projection_pushdown=False,
+        slice_pushdown=False,
+    )
+
+
+class _Shelf:
+    """The first blocks in memory, and the rest in a file without a name, which no crash leaves."""
+
+    def __init__(self, blocks: Iterable[Block]) -> None:
+        self.places: list[Block | int] = []
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the shelf)
+        self._lock = Lock()
+        size = 0
+        for block in blocks:
+            size += block.nbytes
+            if size <= MOST_BYTES_IN_MEMORY:
+                self.places.append(block)
+            else:
+                self.places.append(self._file.tell())
+                pickle.dump(block, self._file, protocol=5)
+
+    def read(self, place: Block | int) -> Block:
+        if isinstance(place, Block):
+            return place
+        with self._lock:
+            self._file.seek(place)
+            return pickle.load(self._file)
+
+    def __del__(self) -> None:
+        self._file.close()

@@ -1,0 +1,166 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+
+import concilia as cc
+from tests.samples import predictions
+
+P, Y = predictions(300)
+P = {name: scores.astype(np.float32).astype(float) for name, scores in P.items()}
+EXPECTED = cc.Reconciler().fit(P, Y).transform(P)
+MATRIX = np.column_stack([*P.values()])
+
+
+def chunked(frame):
+    return pa.concat_tables([pa.table(frame).slice(0, 77), pa.table(frame).slice(77)])
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        MATRIX,
+        np.asfortranarray(MATRIX),
+        MATRIX.astype(np.float32),
+        MATRIX.astype(">f8"),
+        MATRIX.astype(object),
+        MATRIX.repeat(2, axis=0)[::2],
+        MATRIX.tolist(),
+        np.rec.fromarrays(P.values(), names=list(P)),
+        pd.DataFrame(P),
+        pd.DataFrame(P, dtype="Float64"),
+        pd.DataFrame(P, dtype="float64[pyarrow]"),
+        pl.DataFrame(P),
+        pl.DataFrame(P).cast(pl.Float32),
+        chunked(P),
+        pa.record_batch(P),
+        {"m0": pl.Series(P["m0"]), "m1": pa.array(P["m1"])},
+    ],
+    ids=lambda scores: type(scores).__name__,
+)
+def test_every_container_gives_the_same_answer(scores, block_rows):
+    block_rows(64)
+    assert_array_equal(cc.Reconciler().fit(scores, Y).transform(scores), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("labels", "positive"),
+    [
+        (Y.astype(bool), None),
+        (Y.astype(np.int8)[:, np.newaxis], None),
+        (np.where(Y, "Yes ", "no"), None),
+        (pl.Series(np.where(Y, "TRUE", "false")), None),
+        (pl.Series(Y == 1), None),
+        (pd.Series(np.where(Y, "yes", "no"), dtype="category"), None),
+        (pd.Series(Y, dtype="boolean"), None),
+        (pd.Series(np.where(Y, "bad", "good")), "bad"),
+        (2 * Y - 1, 1),
+        (2 - Y, "1"),
+        (1 - Y, False),
+    ],
+)
+def test_binary_labels_however_they_are_spelt(labels, positive, block_rows):
+    block_rows(64)
+    assert_array_equal(cc.Reconciler(pos_label=positive).fit(P, labels).transform(P), EXPECTED)
+
+
+def spoilt(values, value):
+    values = np.array(values, dtype=object if value is None else float)
+    values[[130, 250]] = value
+    return values
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"P": P | {"m1": spoilt(P["m1"], np.nan)}}, "'m1' has 2 missing.* row 130"),
+        ({"P": P | {"m0": spoilt(P["m0"], -np.inf)}}, "'m0' has 2 missing, NaN or inf.* row 130"),
+        ({"P": pl.DataFrame(P | {"m0": spoilt(P["m0"], None).tolist()})}, "'m0' has 2 missing"),
+        ({"P": np.ma.masked_greater(MATRIX, 0.9)}, "'model_1' has .* missing"),
+        ({"y": pd.Series(spoilt(Y, np.nan), name="paid")}, "'paid' has 2 missing.* row 130"),
+        ({"y": spoilt(np.where(Y, "yes", "no"), None)}, "'label' has 2 missing.* row 130"),
+        ({"sample_weight": spoilt(Y, -1)}, "'weight' has 2 negative.* row 130"),
+        ({"sample_weight": 0 * Y}, "Every weight"),
+        ({"P": MATRIX[:0], "y": Y[:0]}, "empty"),
+        ({"y": Y[1:]}, "'m0' has 300 rows, but 'label' has 299"),
+        ({"y": None}, "labels"),
+        ({"y": np.where(Y, "bad", "good")}, "'bad', 'good'.*pos_label"),
+        ({"y": Y + 1}, "only 1 and 2.*pos_label"),
+        ({"y": np.arange(300) % 3}, "Only binary and real-valued"),
+        ({"y": np.array(["a", "b", "c"] * 100)}, "Only binary and real-valued"),
+        ({"P": 100 * MATRIX}, r"outside \[0, 1\].*percentages"),
+        ({"P": np.column_stack([1 - P["m0"], P["m0"]])}, "predict_proba"),
+        ({"P": pd.DataFrame(P), "y": pd.Series(Y)[::-1]}, "different indexes"),
+        ({"P": P["m0"]}, "At least 2 models"),
+        ({"P": np.zeros((300, 1001))}, "1,001 model columns"),
+        ({"P": P | {"id": ["x"] * 300}}, "'id' must hold numbers"),
+        ({"P": pd.DataFrame(MATRIX, columns=["a", "a"])}, "More than one column is named 'a'"),
+        ({"P": pl.LazyFrame(P)}, "same way"),
+    ],
+)
+def test_bad_input_is_named(arguments, message, block_rows):
+    block_rows(64)
+    with pytest.raises(cc.InputError, match=message):
+        cc.Reconciler().fit(**{"P": P, "y": Y} | arguments)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"alpha": 0}, {"alpha": 2}, {"epsilon": np.nan}, {"order": "x"}, {"bounds": (1, 0)}],
+)
+def test_bad_settings_are_named(settings):
+    with pytest.raises(cc.InputError, match=next(iter(settings))):
+        cc.Reconciler(**settings).fit(P, Y)
+
+
+def test_counts_of_rare_events_are_not_taken_for_classes():
+    counts = np.random.default_rng(0).poisson(P["m0"])
+    assert cc.Reconciler().fit(P, counts).epsilon_ == pytest.approx(0.4 * counts.std())
+
+
+def test_real_labels_are_clipped_only_to_given_bounds():
+    scores, days = np.array([[9.9, 7.5], [9.9, 1.0], [9.9, 0.0]]), [10, 9.5, 10]
+    assert cc.Reconciler(epsilon=2).fit(scores, days).transform(scores).max() > 10
+    assert cc.Reconciler(bounds=(0, 10)).fit(scores, days).transform(scores).max() == 10
+    with pytest.raises(cc.InputError, match=r"bounds \[0, 5\]"):
+        cc.Reconciler(bounds=(0, 5)).fit(scores, days)
+
+
+def test_new_rows_are_matched_by_name_and_checked():
+    reconciler = cc.Reconciler().fit(pl.DataFrame(P | {"paid": Y}), "paid")
+    shuffled = pd.DataFrame({"note": "x", "m1": P["m1"], "m0": P["m0"]})
+    assert_array_equal(reconciler.transform(shuffled), EXPECTED)
+    assert_array_equal(reconciler.transform(MATRIX), EXPECTED)
+    for scores, message in [
+        (shuffled.rename(columns={"m1": "m_1"}), "no column 'm1'. Did you mean 'm_1'"),
+        (MATRIX[:, :1], "used 2 model columns"),
+        (P | {"m1": spoilt(P["m1"], np.nan)}, "'m1' has 2 missing"),
+        (100 * MATRIX, "percentages"),
+    ]:
+        with pytest.raises(cc.InputError, match=message):
+            reconciler.predict(scores)
+
+
+def test_the_callers_arrays_are_left_alone():
+    scores, y = np.asfortranarray(MATRIX), Y.copy()
+    cc.Reconciler().fit(scores, y).transform(scores)
+    assert_array_equal(scores, MATRIX)
+    assert_array_equal(y, Y)
+    assert scores.flags.writeable
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("epsilon", [0.02, 0.15, 0.2])
+def test_a_fit_takes_less_memory_than_its_input(dtype, epsilon, block_rows):
+    block_rows(4096)
+    scores, y = predictions(400_000)
+    scores, y = np.column_stack([*scores.values()]).astype(dtype), y.astype(dtype)
+    tracemalloc.start()
+    cc.Reconciler(alpha=0.001, epsilon=epsilon).fit(scores, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < scores.nbytes + y.nbytes
