@@ -1,0 +1,1 @@
+"""Measure how far models disagree, and how far one model errs on each group."""

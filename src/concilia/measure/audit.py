@@ -1,0 +1,276 @@
+"""Whether one model's means, quantiles, coverage or calibration hold on every group."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from concilia.data.block import Block
+from concilia.data.dataset import Dataset, check
+from concilia.data.histogram import Span, quantiles
+from concilia.data.kernels import Floats
+from concilia.data.settings import check_number
+from concilia.data.table import bind
+from concilia.errors import InputError
+from concilia.estimator import Result
+from concilia.measure.margins import binary_interval, real_interval
+from concilia.measure.residuals import Residuals, by_group, by_range
+from concilia.measure.tables import as_builtins, depth_for, group_names, largest_first
+
+Kind = Literal["mean", "quantile", "coverage", "calibration"]
+
+FEWEST_ROWS = 30  # Effective rows, below which a group without a flag is too small to tell.
+_MOST_RANGES = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit(Result):
+    """What `audit` found.
+
+    `table` has one row a group, the largest violation first: `group`, `rows`, `share` (of the
+    weight), `predicted`, `observed`, `error`, its simultaneous interval from `low` to `high`,
+    `violation` (share × error²), `flagged` and `too_small`. For calibration, `ranges` has the same
+    columns for each group's score ranges, with `range`, `score_low` and `score_high`.
+    """
+
+    kind: Kind
+    level: float | None  # The quantile or the coverage that was asked for.
+    confidence: float
+    models: tuple[str, ...]
+    rows: int
+    table: pl.DataFrame
+    ranges: pl.DataFrame | None
+    notes: tuple[str, ...]
+
+    @property
+    def flagged(self) -> list[str]:
+        """The names of the flagged groups, the worst first."""
+        return self.table.filter("flagged")["group"].to_list()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything as builtins, ready for JSON. An infinite end of an interval is None."""
+        return {**as_builtins(self), "flagged": self.flagged}
+
+    def __repr__(self) -> str:
+        return f"Audit({self.kind}: {len(self.flagged)} of {len(self.table)} groups flagged)"
+
+
+class Findings(NamedTuple):
+    """One value for each group, or for each score range of each group."""
+
+    sums: Residuals
+    predicted: Floats
+    observed: Floats
+    error: Floats
+    low: Floats
+    high: Floats
+
+    @property
+    def least_error(self) -> Floats:
+        """The distance from zero to the interval."""
+        return np.maximum(self.low, -self.high).clip(0)
+
+
+def audit(
+    f: Any,
+    y: Any = None,
+    groups: Any = None,
+    *,
+    sample_weight: Any = None,
+    quantile: float | None = None,
+    coverage: float | None = None,
+    calibration: bool = False,
+    depth: int = 2,
+    confidence: float = 0.95,
+    pos_label: Any = None,
+    bounds: Any = None,
+) -> Audit:
+    """Measure a model's error on every group, and flag the groups where it is more than chance.
+
+    The error of a group g is
+
+    - by default E[f − y | g], for probabilities or real-valued labels;
+    - with `quantile=q`, P(y ≤ f | g) − q, and zero if P(y < f | g) ≤ q ≤ P(y ≤ f | g);
+    - with `coverage=c` and two columns in `f`, P(lower ≤ y ≤ upper | g) − c, with ties alike;
+    - with `calibration=True`, the root mean square of E[f − y | g, range] over score ranges.
+
+    The violation is μ(g)·error², which group consistency bounds by α.
+    A group is flagged when its interval excludes zero. The intervals hold for all groups at once,
+    so on independent rows a true model gets any flag with a chance of at most 1 − `confidence`.
+
+    >>> rng = np.random.default_rng(0)
+    >>> region = rng.choice(["north", "south", "west"], 3000, p=[0.45, 0.45, 0.1])
+    >>> y = rng.random(3000) < np.where(region == "west", 0.45, 0.3)
+    >>> audit(np.full(3000, 0.3), y, {"region": region}).flagged[0]
+    'region = west'
+    """
+    kind, level = _kind(quantile, coverage, calibration)
+    confidence = check_number("confidence", confidence, 0, 1)
+    table = bind(f, y, sample_weight=sample_weight, groups=groups)
+    if kind == "coverage" and len(table.roles.models) != 2:
+        raise InputError(
+            "An audit of coverage needs two columns, the lower and the upper bound; "
+            f"{len(table.roles.models)} given."
+        )
+    data = check(
+        table,
+        models=(2, 2) if kind == "coverage" else (1, 1),
+        target="mean" if level is None else "quantile",
+        bounds=bounds,
+        pos_label=pos_label,
+        depth=depth_for(table, depth),
+    )
+    names = pl.Series("group", group_names(data))
+    tail = (1 - confidence) / (2 * len(names))  # Bonferroni, which holds however groups overlap.
+    ranges = None
+    if level is not None:
+        found = _levels(data, level, tail)
+    elif calibration:
+        found, ranges = _calibration(data, names, tail)
+    else:
+        sums = data.blocks.sum(by_group)
+        found = _means(data, sums, sums[:, 0], tail)
+    columns = _columns(data, found)
+    frame = pl.DataFrame({"group": names, **columns})[largest_first(columns["violation"])]
+    notes = (*data.notes, *_notes(data, frame))
+    return Audit(kind, level, confidence, data.inputs.models, data.rows, frame, ranges, notes)
+
+
+def _kind(quantile: Any, coverage: Any, calibration: bool) -> tuple[Kind, float | None]:
+    if (quantile is not None) + (coverage is not None) + bool(calibration) > 1:
+        raise InputError("Choose one of quantile, coverage and calibration for each audit.")
+    if quantile is not None:
+        return "quantile", check_number("quantile", quantile, 0, 1)
+    if coverage is not None:
+        return "coverage", check_number("coverage", coverage, 0, 1)
+    return "calibration" if calibration else "mean", None
+
+
+def _means(data: Dataset, totals: Floats, everyone: Floats, tail: float) -> Findings:
+    sums = Residuals.of(totals)
+    if data.probabilities:
+        low, high = binary_interval(sums, tail)
+    else:
+        low, high = real_interval(sums, Residuals.of(everyone), tail)
+        low, high = low - _rounding(data), high + _rounding(data)
+    return Findings(sums, sums.observed + sums.error, sums.observed, sums.error, low, high)
+
+
+def _levels(data: Dataset, level: float, tail: float) -> Findings:
+    """Labels that tie with a bound may count on either side of it, whichever fits the level."""
+    totals, crossed = data.blocks.sum(partial(_count_inside, level, _rounding(data)))
+    if crossed.rows:
+        lower, upper = data.inputs.models
+        raise InputError(
+            f"The lower bound {lower!r} is above the upper bound {upper!r} in {crossed.rows:,} of "
+            f"the rows, first in row {crossed.first.low:.0f} (from 0). Pass the lower bound first."
+        )
+    strict, closed = map(Residuals.of, totals)
+    # The sums hold level − inside, so the signs and the ends change places.
+    low, high = -binary_interval(strict, tail)[1], -binary_interval(closed, tail)[0]
+    observed = np.clip(level, strict.observed, closed.observed)
+    return Findings(closed, np.full_like(observed, level), observed, observed - level, low, high)
+
+
+class _Crossed(NamedTuple):
+    rows: int
+    first: Span
+
+
+def _count_inside(level: float, slack: float, block: Block) -> tuple[Any, _Crossed]:
+    labels, upper = block.labels(), block.score(-1)
+    depth, crossed = upper - labels, np.empty(0)
+    if len(block.raw_scores) == 2:
+        lower = block.score(0)
+        depth = np.minimum(depth, labels - lower)
+        crossed = np.flatnonzero(lower > upper + slack) + float(block.start)
+    claim = block.replace(raw_scores=[np.full(block.rows, level)])
+    strict = by_group(claim.replace(raw_labels=depth > slack))
+    tied = (np.abs(depth) <= slack).any()
+    closed = by_group(claim.replace(raw_labels=depth >= -slack)) if tied else strict
+    return (strict, closed), _Crossed(len(crossed), Span.of(crossed))
+
+
+def _calibration(data: Dataset, names: pl.Series, tail: float) -> tuple[Findings, pl.DataFrame]:
+    edges = _range_edges(data)
+    totals = data.blocks.sum(partial(by_range, edges[1:-1], len(names)))
+    assert totals is not None
+    count, whole = totals.shape[1], totals.sum(axis=1)
+    # An error that is spread thinly shows only in wider ranges, so halves and the whole are tested
+    # too. Merging ranges never raises the root mean square, so each bounds it from below.
+    splits = [np.arange(parts) * count // parts for parts in sorted({1, min(2, count), count})]
+    least = np.zeros(len(names))
+    for starts in splits:
+        merged = np.add.reduceat(totals, starts, axis=1)
+        group, place = np.nonzero(merged[0].T)
+        share = tail / (len(splits) * len(starts))
+        parts = _means(data, merged[:, place, group], whole[:, 0], share)
+        over_ranges = _root_mean_square(group, parts.sums.w)
+        least = np.maximum(least, over_ranges(parts.least_error))
+    most = over_ranges(np.maximum(-parts.low, parts.high))
+    sums = Residuals.of(whole)
+    found = Findings(
+        sums, sums.observed + sums.error, sums.observed, over_ranges(parts.error), least, most
+    )
+    ends = {"range": place, "score_low": edges[place], "score_high": edges[place + 1]}
+    return found, pl.DataFrame({"group": names[group], **ends, **_columns(data, parts)})
+
+
+def _root_mean_square(group: np.ndarray, weights: Floats) -> Callable[[Floats], Floats]:
+    total = np.bincount(group, weights)
+    return lambda values: np.sqrt(np.bincount(group, weights * values**2) / total)
+
+
+def _range_edges(data: Dataset) -> Floats:
+    """The lowest score, cuts that give ranges of about equal weight, and the highest score."""
+    count = int(np.clip(data.labels.effective_rows / FEWEST_ROWS + 1e-9, 2, _MOST_RANGES))
+    span = Span(float(data.score_ranges.low[0]), float(data.score_ranges.high[0]))
+    levels = np.arange(1, count) / count
+    cuts = quantiles(data.blocks, lambda block: (block.score(0), block.weights()), levels, span)
+    if span.low < span.high == cuts[-1]:  # Many rows tie at the top: set them apart from the rest.
+        rest = data.blocks.sum(partial(_span_below, span.high))
+        cuts = np.append(cuts, rest.high)
+    return np.array([span.low, *np.unique(cuts[np.isfinite(cuts) & (cuts < span.high)]), span.high])
+
+
+def _span_below(limit: float, block: Block) -> Span:
+    scores = block.score(0)
+    return Span.of(scores[(scores < limit) & (block.weights() > 0)])
+
+
+def _rounding(data: Dataset) -> float:
+    """A difference in the label's units that is no more than rounding."""
+    return 1e-9 * data.scale + 1e-14 * max(-data.label_span.low, data.label_span.high)
+
+
+def _columns(data: Dataset, found: Findings) -> dict[str, Any]:
+    share, flagged = found.sums.w / data.weight, found.least_error > 0
+    return {
+        "rows": found.sums.rows.astype(np.int64),
+        "share": share,
+        "predicted": found.predicted,
+        "observed": found.observed,
+        "error": found.error,
+        "low": found.low,
+        "high": found.high,
+        "violation": share * found.error**2,
+        "flagged": flagged,
+        "too_small": ~flagged & (found.sums.effective_rows < FEWEST_ROWS * (1 - 1e-9)),
+    }
+
+
+def _notes(data: Dataset, table: pl.DataFrame) -> list[str]:
+    notes = []
+    if small := table["too_small"].sum():
+        notes.append(
+            f"{small:,} of {len(table):,} groups {'is' if small == 1 else 'are'} too small to "
+            f"tell, with fewer than {FEWEST_ROWS} effective rows."
+        )
+    if data.labels.effective_rows < 0.99 * data.rows:
+        notes.append(
+            f"With their weights, the {data.rows:,} rows count as {data.labels.effective_rows:,.0f}."
+        )
+    return notes
