@@ -1,0 +1,1 @@
+"""Means, quantiles, intervals and calibration that hold on every group."""
