@@ -22,7 +22,8 @@ from experiments.tasks import TASKS, Split, load_split
 
 ALPHA, EPSILON = 0.05, 0.2
 COMPARABLE = 0.05  # The most by which the scores of equally good models differ.
-PAIR_KINDS = ("tree", "neighbours", "linear")
+PAIR_KINDS = ("tree", "neighbours", "linear")  # With default settings, as in the authors' code.
+SMOOTHED_KINDS = ("tree_pruned", "neighbours_30", "linear")  # The same, set not to overfit.
 
 CLASSIFIERS = {
     "forest": ensemble.RandomForestClassifier(100),
@@ -50,6 +51,10 @@ REGRESSORS = {
     "linear": linear_model.LinearRegression(),
     "adaboost": ensemble.AdaBoostRegressor(),
 }
+_SMOOTHED = {
+    "tree_pruned": ("tree", {"max_depth": 8, "min_samples_leaf": 20}),
+    "neighbours_30": ("neighbours", {"n_neighbors": 30}),
+}
 
 
 @dataclass(frozen=True)
@@ -70,11 +75,11 @@ class Predictions:
         return self.split.test[self.split.label].to_numpy()
 
 
-def pairs(split: Split, cache: Path) -> Iterator[Predictions]:
+def pairs(split: Split, cache: Path, kinds=PAIR_KINDS) -> Iterator[Predictions]:
     """Of nine candidates, those that are comparable and yet disagree on the validation rows."""
-    candidates = [("model types", names) for names in combinations(PAIR_KINDS, 2)]
+    candidates = [("model types", names) for names in combinations(kinds, 2)]
     for origin, part in [("training rows", "rows"), ("features", "features")]:
-        candidates += [(origin, (f"{k}.{part}.1", f"{k}.{part}.2")) for k in PAIR_KINDS]
+        candidates += [(origin, (f"{k}.{part}.1", f"{k}.{part}.2")) for k in kinds]
     for origin, names in candidates:
         pair = _predictions(split, cache, origin, names)
         scores = pair.validation.to_numpy().T
@@ -123,7 +128,8 @@ def _train_and_predict(split: Split, name: str) -> np.ndarray:
         else:
             order = np.random.default_rng(split.seed).permutation(len(features))
             features = [features[index] for index in order[half]]
-    model = clone((REGRESSORS if split.is_regression else CLASSIFIERS)[kind])
+    kind, settings = _SMOOTHED.get(kind, (kind, {}))
+    model = clone((REGRESSORS if split.is_regression else CLASSIFIERS)[kind]).set_params(**settings)
     if "random_state" in model.get_params():
         model.set_params(random_state=42)
     X = np.hstack(features)
@@ -159,6 +165,7 @@ def splits(options: argparse.Namespace) -> Iterator[Split]:
 if __name__ == "__main__":
     options = arguments("Train every model and cache its predictions.").parse_args()
     for split in splits(options):
-        found, chosen = list(pairs(split, options.cache)), model_set(split, options.cache)
+        found = [*pairs(split, options.cache), *pairs(split, options.cache, SMOOTHED_KINDS)]
+        chosen = model_set(split, options.cache)
         sizes = f"{len(found)} pairs, a set of {chosen.test.width} models"
         print(f"{split.task}, seed {split.seed}: {sizes}", flush=True)
