@@ -17,6 +17,9 @@ from concilia.data.cells import Index
 from concilia.data.inputs import Bounds
 from concilia.data.kernels import Floats, floats, kernel
 
+Rows = tuple[Floats, Floats, Floats, Index]  # Positions, labels, weights and cells.
+Link = tuple[bool, float, float, float]  # Whether it is logistic; the two bounds; the scale.
+
 _STEEPEST = 12.0  # The limit on a logarithm of a slope, either way.
 _TINIEST = math.ulp(0.0)
 
@@ -62,93 +65,165 @@ class Axis(Struct, frozen=True, dict=True):
         """Move each position along the curve of its cell. `shapes` is (1 + segments, cells)."""
         return _bend(positions, cell, self._knots, floats(shapes[0]), _slopes(shapes))
 
-    def loss(self, basis: Floats, scale: float, block: Block, effects: Floats) -> CellSums:
-        """The log loss, or the clipped squared error in units of `scale`, of the bent scores.
+    def arrange(self, block: Block) -> Block:
+        """The block with positions for scores, and its rows in order of cell and segment."""
+        positions = self.place(block.score(0))
+        order = _in_runs(positions, block.cell, self._knots, len(block.cells))
+        return block.replace(raw_scores=[positions]).take(order)
 
-        The block's scores are positions. Feature k changes a shape by `basis[k]`, and the
-        curvature is that of Gauss and Newton, which is never negative.
+    def loss(self, basis: Floats, scale: float, block: Block, effects: Floats) -> CellSums:
+        """For an arranged block: the log loss, or the clipped squared error in units of `scale`.
+
+        Feature k changes a shape by `basis[k]`. The curvature is that of Gauss and Newton, which
+        is never negative.
         """
         features = len(effects)
-        basis = floats(basis[:features])
-        shapes = np.einsum("ks,kc->sc", basis, effects)
-        positions, weights, slopes = block.score(0), block.weights(), _slopes(shapes)
-        bent = _bend(positions, block.cell, self._knots, floats(shapes[0]), slopes)
-        labels, predictions = block.labels(), self.read(bent)
-        errors = (labels - predictions) / scale
-        if self.reach is None:
-            losses = errors * (errors / 2 - (bent - predictions) / scale)
-            gains, variances = (bent == predictions).astype(np.float64), np.ones(block.rows)
-        else:
-            # For a label of 0 or 1 this is minus the logarithm of its predicted probability.
-            losses = np.log1p(np.exp(-np.abs(bent))) + np.maximum(bent, 0) - labels * bent
-            gains = variances = predictions * (1 - predictions)
+        shapes = np.einsum("ks,kc->sc", basis[:features], effects)
+        rows = block.score(0), block.labels(), block.weights(), block.cell
+        curves = self._knots, floats(shapes[0]), _slopes(shapes), floats(basis[:features].T / scale)
+        link = self.reach is not None, float(self.bounds.low), float(self.bounds.high), float(scale)
         sums = np.zeros((len(block.cells), 3 * features + features * (features + 1) // 2))
-        curve = positions, block.cell, self._knots, slopes, floats(basis.T / scale)
-        _add_derivatives(*curve, weights, errors, gains, variances, sums)
+        loss = _add_derivatives(rows, *curves, link, sums)
         score, observed, expected = sums.T[: 3 * features].reshape(3, features, -1)
-        loss = float(np.einsum("i,i", weights, losses))
         return CellSums(loss, score, sums.T[3 * features :], observed, expected)
 
 
 def _slopes(shapes: Floats) -> Floats:
     """(cells, segments)"""
-    return floats(np.exp(np.clip(shapes[1:].T, -_STEEPEST, _STEEPEST)))
+    return floats(np.exp(shapes[1:].T.clip(-_STEEPEST, _STEEPEST)))
 
 
 @kernel
-def _lengths(position: float, knots: Floats, lengths: Floats) -> None:
-    """How far the way from the middle knot to `position` runs in each segment, with its sign."""
-    middle, last = len(knots) // 2, len(knots) - 1
-    lengths[0] = min(position - knots[0], 0.0)
-    for segment in range(1, len(knots)):
-        start, end = knots[segment - 1], knots[segment]
-        lengths[segment] = min(max(position, start), end) - (end if segment <= middle else start)
-    lengths[last + 1] = max(position - knots[last], 0.0)
+def _segment(position: float, knots: Floats) -> int:
+    segment = 0
+    for knot in range(len(knots)):
+        segment += position > knots[knot]
+    return segment
+
+
+@kernel
+def _length(position: float, knots: Floats, segment: int) -> float:
+    """How far the way from the middle knot to `position` runs in a segment, with its sign."""
+    start = knots[segment - 1] if segment > 0 else -np.inf
+    end = knots[segment] if segment < len(knots) else np.inf
+    return min(max(position, start), end) - (end if segment <= len(knots) // 2 else start)
 
 
 @kernel
 def _bend(positions: Floats, cell: Index, knots: Floats, shifts: Floats, slopes: Floats) -> Floats:
-    bent, lengths = np.empty(len(positions)), np.empty(len(knots) + 1)
+    bent = np.empty(len(positions))
     for row in range(len(positions)):
         place = np.uint32(cell[row])
-        _lengths(positions[row], knots, lengths)
         # Every term rises with the position, so rounding cannot swap two rows of a cell.
         rise = shifts[place]
-        for segment in range(len(lengths)):
-            rise += slopes[place, segment] * lengths[segment]
+        for segment in range(len(knots) + 1):
+            rise += slopes[place, segment] * _length(positions[row], knots, segment)
         bent[row] = knots[len(knots) // 2] + rise
     return bent
 
 
 @kernel
+def _in_runs(positions: Floats, cell: Index, knots: Floats, cells: int) -> Index:
+    """A counting sort."""
+    runs, order = np.empty(len(cell), np.int32), np.empty(len(cell), np.int32)
+    next_place = np.zeros(cells * (len(knots) + 1) + 1, np.int32)
+    for row in range(len(cell)):
+        runs[row] = cell[row] * (len(knots) + 1) + _segment(positions[row], knots)
+        next_place[runs[row] + 1] += 1
+    for run in range(1, len(next_place)):
+        next_place[run] += next_place[run - 1]
+    for row in range(len(cell)):
+        order[next_place[runs[row]]] = row
+        next_place[runs[row]] += 1
+    return order
+
+
+@kernel
+def _row_terms(bent: float, label: float, link: Link) -> tuple[float, float, float, float]:
+    """One row's loss, error, derivative of the prediction, and expected squared error."""
+    binary, low, high, scale = link
+    if binary:
+        odds = math.exp(-abs(bent))
+        likelier = 1 / (1 + odds)
+        error = label - (likelier if bent > 0 else odds * likelier)
+        variance = odds * likelier * likelier
+        return max(bent, 0.0) - label * bent - math.log(likelier), error, variance, variance
+    clipped = min(max(bent, low), high)
+    error = (label - clipped) / scale
+    return error * (error / 2 - (bent - clipped) / scale), error, 1.0 * (bent == clipped), 1.0
+
+
+@kernel
+def _add_run(
+    rows: Rows, first: int, knots: Floats, level: float, slope: float, link: Link, moments: Floats
+) -> tuple[int, float]:
+    """Add up the rows from `first` that share its cell and segment. Gives the next row and a loss.
+
+    The four series of `CellSums` each get three moments, in the distance from the first row.
+    """
+    positions, labels, weights, cell = rows
+    segment = _segment(positions[first], knots)
+    end = knots[segment] if segment < len(knots) else np.inf
+    moments[:] = 0.0
+    row, total = first, 0.0
+    while row < len(cell) and cell[row] == cell[first] and positions[row] <= end:
+        distance, weight = positions[row] - positions[first], weights[row]
+        loss, error, gain, variance = _row_terms(level + slope * distance, labels[row], link)
+        total += weight * loss
+        terms = weight * error, (weight * error) ** 2, weight * weight * variance, weight * gain
+        for series in range(4):
+            moments[series] += terms[series]
+            moments[4 + series] += terms[series] * distance
+            moments[8 + series] += terms[series] * distance * distance
+        row += 1
+    return row, total
+
+
+@kernel
 def _add_derivatives(
-    positions: Floats,
-    cell: Index,
+    rows: Rows,
     knots: Floats,
+    shifts: Floats,
     slopes: Floats,
     basis: Floats,
-    weights: Floats,
-    errors: Floats,
-    gains: Floats,
-    variances: Floats,
+    link: Link,
     sums: Floats,
-) -> None:
-    features = basis.shape[1]
-    lengths, moves = np.empty(len(knots) + 1), np.empty(features)
-    for row in range(len(positions)):
-        place, weight = np.uint32(cell[row]), weights[row]
-        _lengths(positions[row], knots, lengths)
+) -> float:
+    # Within a run, each feature moves a row by a straight line in its position. So the rows give
+    # only a few moments, and the work that grows with the features is done once for the run.
+    positions, cell, features = rows[0], rows[3], basis.shape[1]
+    moments, moves, rates = np.empty(12), np.empty(features), np.empty(features)
+    row, total = np.intp(0), 0.0
+    while row < len(cell):
+        place, level = cell[row], knots[len(knots) // 2] + shifts[cell[row]]
+        own = _segment(positions[row], knots)
         for feature in range(features):
-            move = basis[0, feature]
-            for segment in range(len(lengths)):
-                move += basis[1 + segment, feature] * (slopes[place, segment] * lengths[segment])
-            moves[feature] = move
-        column = 3 * features
-        for feature in range(features):
-            move = weight * moves[feature]
-            sums[place, feature] += move * errors[row]
-            sums[place, features + feature] += (move * errors[row]) ** 2
-            sums[place, 2 * features + feature] += move * move * variances[row]
-            for other in range(feature + 1):
-                sums[place, np.uint32(column + other)] += move * gains[row] * moves[other]
-            column += feature + 1
+            moves[feature] = basis[0, feature]
+            rates[feature] = basis[1 + own, feature] * slopes[place, own]
+        for segment in range(min(own, len(knots) // 2 + 1), max(own, len(knots) // 2) + 1):
+            rise = slopes[place, segment] * _length(positions[row], knots, segment)
+            level += rise
+            for feature in range(features):
+                moves[feature] += basis[1 + segment, feature] * rise
+        row, loss = _add_run(rows, row, knots, level, slopes[place, own], link, moments)
+        total += loss
+        _spread(moments, moves, rates, sums[place])
+    return total
+
+
+@kernel
+def _spread(moments: Floats, moves: Floats, rates: Floats, sums: Floats) -> None:
+    """Add a run's moments to its cell's sums, for features that are `moves + rates·distance`."""
+    features = len(moves)
+    column = 3 * features
+    for feature in range(features):
+        move, rate = moves[feature], rates[feature]
+        sums[feature] += move * moments[0] + rate * moments[4]
+        for series in range(1, 3):
+            square = move * (move * moments[series] + 2 * rate * moments[4 + series])
+            sums[series * features + feature] += square + rate * rate * moments[8 + series]
+        with_move = move * moments[3] + rate * moments[7]
+        with_rate = move * moments[7] + rate * moments[11]
+        for other in range(feature + 1):
+            sums[column + other] += with_move * moves[other] + with_rate * rates[other]
+        column += feature + 1

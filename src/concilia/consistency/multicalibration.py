@@ -23,6 +23,8 @@ from concilia.data.table import bind
 from concilia.estimator import Estimator, Model, Step
 
 _FEWEST_SEGMENTS, _MOST_SEGMENTS = 4, 8
+# Small errors of calibration are the rule in real models, so little evidence is asked for them.
+_CAUTION = 0.4
 
 
 class Reshaping(Struct, frozen=True):
@@ -140,22 +142,18 @@ def fit_curves(data: Dataset) -> GroupCurves:
     reach = 1 + math.log(data.labels.effective_rows) if data.probabilities else None
     axis = Axis(reach, data.inputs.bounds)
     axis = structs.replace(axis, knots=_knots(data, axis))
-    data = replace(data, blocks=data.blocks.map(partial(_on_axis, axis)))
+    arranged, _ = data.blocks.filter(lambda block: (axis.arrange(block), None))
+    data = replace(data, blocks=arranged)
     basis = _orthogonal_basis(data, axis)
     loss = partial(axis.loss, basis, data.scale)
-    shapes = np.einsum(
-        "kg,ks->gs", fit_shrunk(data, loss, len(basis), known_noise=data.probabilities), basis
-    )
+    amounts = fit_shrunk(data, loss, len(basis), known_noise=data.probabilities, caution=_CAUTION)
+    shapes = np.einsum("kg,ks->gs", amounts, basis)
     shares = data.group_weights / data.weight
     reshapings = [
         Reshaping(group, float(shares[group]), tuple(shapes[group].tolist()))
         for group in np.flatnonzero(shapes.any(axis=1)).tolist()
     ]
     return GroupCurves(data.inputs, axis, tuple(reshapings))
-
-
-def _on_axis(axis: Axis, block: Block) -> Block:
-    return block.replace(raw_scores=[axis.place(block.score(0))])
 
 
 def _knots(data: Dataset, axis: Axis) -> tuple[float, ...]:
