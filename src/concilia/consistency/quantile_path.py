@@ -41,6 +41,7 @@ LAST_SMOOTHING = 1e-16
 _FASTEST_FALL, _SLOWEST_FALL = 0.25, 0.9
 _KEPT = 0.1  # A step leaves a row at least this part of its distance from a limit.
 _LEAST_DAMPING = 1e-7
+_EXACT_PATIENCE = 100  # A single row off its path can cost the exact solver the optimum.
 _STIFF = 1e-5  # Below this smoothing, conjugate gradients no longer converge.
 _STATE = ("belief", "doubt", "slack")  # doubt is 1 − belief, and slack min(up, down).
 
@@ -68,19 +69,25 @@ class Path:
         """Each group's weight above the prediction, beyond what the optimum leaves there."""
         return self._standing.sides.excess(self._wanted + penalty * self.shifts)
 
-    def step(self, design: Design, penalty: Floats, *, outright: bool) -> None:
-        """One Newton step. Unless it is solved `outright`, a large system is solved by passes."""
+    def unmet(self, penalty: Floats | float = 0.0) -> Floats:
+        """How far each group's equation is from holding, as a weight."""
+        return np.abs(self._standing.believed - self._wanted - penalty * self.shifts)
+
+    def step(self, design: Design, penalty: Floats, *, exact: bool) -> None:
+        """One Newton step. Unless it is `exact`, a large system is solved by passes over cells."""
         data, standing = replace(self._data, blocks=self._cells), self._standing
-        unmet = np.abs(standing.believed - self._wanted - penalty * self.shifts)
-        lag = (unmet / (standing.undecided + 1e-6 * data.group_weights))[design.free[0]].max()
-        fall = min(max(lag, _FASTEST_FALL), _SLOWEST_FALL)
+        lag = (self.unmet(penalty) / (standing.undecided + 1e-6 * data.group_weights))[
+            design.free[0]
+        ].max()
+        fall = min(max(lag * (_EXACT_PATIENCE if exact else 1), _FASTEST_FALL), _SLOWEST_FALL)
         self.smoothing = max(self.smoothing * fall, LAST_SMOOTHING)
 
         system = partial(_newton_sums, self.smoothing)
-        _, score, solve = _expand(data, design, system, outright or self.smoothing < _STIFF)
+        _, score, solve = _expand(data, design, system, exact or self.smoothing < _STIFF)
         # Groups are collinear, and many shifts may be equally good. The damping gives what groups
         # share to the widest of them, and its floor keeps rounding from choosing among the rest.
-        damping = self.smoothing * 1e-4 * 30.0**data.grouping.order_of_group + _LEAST_DAMPING
+        damping = 30.0 ** np.minimum(data.grouping.order_of_group, 2)
+        damping *= max(1e-4 * self.smoothing, _LEAST_DAMPING)
         ridge = penalty + damping * data.group_weights
         move = solve(ridge[np.newaxis], score - penalty * self.shifts, 1e-11)
 

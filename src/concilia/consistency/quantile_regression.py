@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from concilia.consistency.priors import Evidence, ratio, unexplained_variances
 from concilia.consistency.quantile_path import FIRST_SMOOTHING, LAST_SMOOTHING, Path
 from concilia.consistency.quantile_residuals import Residuals
 from concilia.consistency.ridge import Design
-from concilia.consistency.shrinkage import Evidence, _unexplained_variances
 from concilia.data.block import Block
 from concilia.data.dataset import Dataset
 from concilia.data.kernels import Floats, add_by
@@ -15,6 +15,7 @@ from concilia.errors import InputError
 
 _MOST_EXACT_STEPS = 250
 _MOST_SHRUNK_STEPS = 60
+_CAUTION = 0.5
 _LAST_LOOKS = 2
 _STEPS_BETWEEN_LOOKS = 4
 
@@ -33,9 +34,10 @@ def exact_shifts(residuals: Residuals) -> Floats:
     design = Design.of(residuals.data.grouping, weights[np.newaxis] > 0)
     path = Path(residuals)
     while path.steps < _MOST_EXACT_STEPS:
-        path.step(design, np.zeros(len(weights)), outright=True)
+        path.step(design, np.zeros(len(weights)), exact=True)
         worst = np.abs(path.excess() / weights).max()
-        if path.smoothing <= 100 * LAST_SMOOTHING and worst <= 1e-9:
+        optimal = path.smoothing <= 10 * LAST_SMOOTHING and (path.unmet() <= 1e-4 * weights).all()
+        if optimal and worst <= 1e-9:
             return path.shifts
     raise InputError(
         f"The exact solver was left {worst:.2g} from the quantile in some group: the weights or "
@@ -50,7 +52,6 @@ def shrunk_shifts(residuals: Residuals) -> Shrunk:
     its sampling error: a few steps, unless labels tie with their predictions.
     """
     data, quantile = residuals.data, residuals.quantile
-    orders = data.grouping.order_of_group
     squared_weights = data.blocks.sum(_squared_weights) if data.weighted else data.group_weights
     noise = quantile * (1 - quantile) * squared_weights
     close_enough = np.sqrt(noise * (1 + 2 * np.log(len(noise)))) / 5
@@ -60,10 +61,10 @@ def shrunk_shifts(residuals: Residuals) -> Shrunk:
     variances, penalty = np.zeros((2, len(noise)))
     depth = data.grouping.depth
     for order in [*range(1, depth + 1)] + [depth] * _LAST_LOOKS:
-        more = _wanted_variances(data, path.excess(), noise, orders <= order)
+        more = _wanted_variances(data, path.excess(), noise, order)
         if more.any():
             variances += more
-            penalty = noise / data.group_weights / np.where(variances > 0, variances, np.inf)
+            penalty = ratio(noise / data.group_weights, variances)
             path.smoothing = max(path.smoothing, FIRST_SMOOTHING / 16)
             _settle(path, data, penalty, close_enough, _STEPS_BETWEEN_LOOKS)
     if variances.any() and not _is_settled(path, penalty, close_enough):
@@ -71,18 +72,20 @@ def shrunk_shifts(residuals: Residuals) -> Shrunk:
     return Shrunk(path.shifts, np.where(_is_free(penalty), penalty, np.inf), path.smoothing)
 
 
-def _wanted_variances(data: Dataset, excess: Floats, noise: Floats, judged: np.ndarray) -> Floats:
+def _wanted_variances(data: Dataset, excess: Floats, noise: Floats, order: int) -> Floats:
+    """For the groups up to an order. Everyone needs none: that shift is free from the start."""
+    groups = np.count_nonzero(data.grouping.order_of_group <= order)
     # In standard units the density is one, so a group's curvature is its weight.
-    evidence = np.array([excess, data.group_weights, noise])[:, np.newaxis] * judged
-    variances = _unexplained_variances(data.grouping, Evidence(*evidence))[0]
-    variances[0] = 0  # Everyone's shift is free from the start.
+    evidence = Evidence(*np.array([excess, data.group_weights, noise])[:, np.newaxis, :groups])
+    variances = np.zeros(len(noise))
+    variances[1:groups] = unexplained_variances(data.grouping, evidence, _CAUTION)[0, 1:]
     return variances
 
 
 def _settle(path: Path, data: Dataset, penalty: Floats, close_enough: Floats, steps: int) -> None:
     design = Design.of(data.grouping, _is_free(penalty)[np.newaxis])
     for _ in range(steps):
-        path.step(design, penalty, outright=False)
+        path.step(design, penalty, exact=False)
         if _is_settled(path, penalty, close_enough):
             return
 

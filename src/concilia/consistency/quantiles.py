@@ -20,14 +20,14 @@ from concilia.data.settings import check_choice, check_number
 from concilia.data.table import bind
 from concilia.estimator import Estimator, Model, Step
 
-_DIGITS = 11  # Of a prediction, counted from the largest shift.
+_DIGITS = 8  # Of a round number, counted from the largest shift.
 
 
 class ShiftedQuantiles(Model, frozen=True):
     quantile: float
     correction: MeanCorrection
     # Score plus shift can miss the label that it should equal by a last digit, and with it all
-    # the rows that tie there. So predictions are rounded, far below any digit that matters.
+    # the rows that tie there. So a prediction within a hair of a round number becomes it.
     decimals: int
     coverages: tuple[float, ...] = ()  # Of the iterative solver: each round's group, before it.
     losses: tuple[float, ...] = ()  # The mean pinball loss after each round.
@@ -152,5 +152,5 @@ def _less_score(block: Block) -> Block:
 def _round(values: Floats, power_of_ten: float) -> None:
     for row in range(len(values)):
         scaled = values[row] * power_of_ten
-        if abs(scaled) < 2.0**52:  # Larger floats have no digits to round away.
+        if abs(scaled - np.rint(scaled)) < 1e-3 and abs(scaled) < 2.0**52:
             values[row] = np.rint(scaled) / power_of_ten
