@@ -143,9 +143,9 @@ def open_delimited(path: Path, head: bytes, wanted: Sequence[str]) -> Delimited:
         separators, skipped = hint[1], 1
     tables = {mark: _first_rows(lines[skipped:], mark) for mark in separators}
     headers = {
-        mark: header
+        mark: found
         for mark, table in tables.items()
-        if (header := find_header([row for row, _ in table], wanted))
+        if (found := find_header([row for row, _ in table], wanted))
     }
     if not headers:
         raise InputError(f"{path} is empty.")

@@ -4,14 +4,16 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
-from concilia.data.files.source import BATCH_ROWS, SAMPLE_ROWS, Batch, Source
+from concilia.data.files.source import SAMPLE_ROWS, Batch, Source
 from concilia.errors import InputError
 
-_BATCH_CELLS = 4_000_000
+_BATCH_ROWS, _BATCH_CELLS = 250_000, 4_000_000
+_PARTITION = re.compile(r"([^/=]+)=([^/]*)/")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -20,7 +22,7 @@ class Parquet(Source):
 
     def batches(self, names: Sequence[str] | None, floats: Collection[str] = ()) -> Iterator[Batch]:
         names = names or self.columns
-        size, row = min(BATCH_ROWS, _BATCH_CELLS // len(names)), 1
+        size, row = min(_BATCH_ROWS, _BATCH_CELLS // len(names)), 1
         with _explained(self.name):
             for cells in self.scan.select(pl.selectors.by_name(names)).collect_batches(
                 chunk_size=size
@@ -49,17 +51,22 @@ class Parquet(Source):
 def open_parquet(name: str, paths: list[Path]) -> Parquet:
     """Folders named key=value become columns, unless `name` is itself the one file."""
     partitioned = paths != [Path(name)]
-    # polars would read the folder zip=007 as the number 7.
-    codes = {key for path in paths for key in re.findall(r"([^/=]+)=0\d", path.parent.as_posix())}
+    scan_as = partial(
+        pl.scan_parquet,
+        paths,
+        glob=False,
+        hive_partitioning=partitioned,
+        try_parse_hive_dates=False,
+    )
     with _explained(name):
-        scan = pl.scan_parquet(
-            paths,
-            glob=False,
-            hive_partitioning=partitioned,
-            hive_schema=dict.fromkeys(codes, pl.String) if partitioned and codes else None,
-            try_parse_hive_dates=False,
-        )
-        columns = scan.collect_schema().names()
+        scan = scan_as()
+        schema = scan.collect_schema()
+        folders = [pair for path in paths for pair in _PARTITION.findall(path.as_posix())]
+        # polars would read the folder zip=007 as the number 7.
+        codes = {key: pl.String() for key, value in folders if re.match(r"0\d", value)}
+        if partitioned and codes:
+            scan = scan_as(hive_schema={key: schema[key] for key, _ in folders} | codes)
+    columns = schema.names()
     return Parquet(name, paths, columns, columns, scan=scan)
 
 

@@ -10,7 +10,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 SAMPLE_ROWS = 1000
-BATCH_ROWS = 250_000
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,9 @@ def gather(batches: Iterable[pl.DataFrame]) -> pl.DataFrame | pl.LazyFrame:
 
 
 def bytes_in(frame: pl.DataFrame) -> float:
-    return frame.estimated_size() + _TEXT_CELL_BYTES * frame.height * frame.dtypes.count(pl.String)
+    return frame.estimated_size() + _TEXT_CELL_BYTES * frame.height * frame.dtypes.count(
+        pl.String()
+    )
 
 
 def _spill(batches: Iterable[pl.DataFrame]) -> pl.LazyFrame:

@@ -67,6 +67,7 @@ class TableFile:
         self._path, self._source, self._decimal = path, source, decimal
         self.columns = source.columns
         self.paths = source.paths
+        self.is_parquet = isinstance(source, Parquet)
 
     def match(self, typed: str) -> list[str]:
         """The columns meant: exactly, or but for case, spaces and underscores, or as a glob."""
@@ -74,6 +75,15 @@ class TableFile:
         pairs = zip(source.header, source.columns, strict=True)
         spelled = [name.strip() or column for name, column in pairs]
         return [self.columns[i] for i in names.match(typed, spelled, source.name)]
+
+    def only(self, typed: str) -> str:
+        """The one column meant."""
+        first, *more = self.match(typed)
+        if more:
+            raise InputError(
+                f"{typed!r} must be one column, but matches {first!r} and {more[0]!r}."
+            )
+        return first
 
     def read(
         self,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO
 
 import polars as pl
@@ -19,6 +20,7 @@ _FORMULA = r"^\s*[-+=@]"
 _SIGNED_NUMBER = r"^\s*[-+]([$€£¥]?[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£¥]?|(?i:inf|infinity))\s*$"
 _PLAIN_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?$"
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
+_INSTEAD = "Write CSV or Parquet instead."
 
 
 @dataclass(frozen=True)
@@ -110,32 +112,35 @@ def _write_parquet(file: IO[bytes], batches: Iterator[pl.DataFrame], _: Layout) 
 
 def _write_workbook(file: IO[bytes], batches: Iterator[pl.DataFrame], layout: Layout) -> None:
     from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
 
     held, rows = [], 1
     for batch in batches:
         held.append(batch)
         rows += batch.height
         if rows > _SHEET_ROWS or batch.width > _SHEET_COLUMNS:
-            raise InputError("The table is too large for an Excel sheet. Write CSV or Parquet.")
+            raise InputError(f"The table is too large for an Excel sheet. {_INSTEAD}")
     table = pl.DataFrame(map(_for_sheet, pl.concat(held)))
     options = {
         "constant_memory": True,
-        "strings_to_formulas": False,
-        "strings_to_urls": False,
         "nan_inf_to_errors": True,
         "default_date_format": "yyyy-mm-dd",
     }
-    packed = io.BytesIO()  # so that a full disk is a plain OSError
-    with Workbook(packed, options) as book:
-        sheet = book.add_worksheet()
-        # Even with those options, `write` takes {=...} for an array formula.
-        sheet.add_write_handler(str, type(sheet).write_string)
-        header = [name or None for name in (*layout.header, *table.columns[len(layout.header) :])]
-        for number, row in enumerate(chain([header], table.iter_rows())):
-            if sheet.write_row(number, 0, row):
-                raise InputError(
-                    f"Row {number + 1} has a cell too long for Excel. Write CSV or Parquet."
-                )
+    header = [name or None for name in (*layout.header, *table.columns[len(layout.header) :])]
+    packed = io.BytesIO()
+    try:
+        with (
+            TemporaryDirectory() as scratch,
+            Workbook(packed, options | {"tmpdir": scratch}) as book,
+        ):
+            sheet = book.add_worksheet()
+            # `write` would take some text for a formula or a link.
+            sheet.add_write_handler(str, type(sheet).write_string)
+            for number, row in enumerate(chain([header], table.iter_rows())):
+                if sheet.write_row(number, 0, row):
+                    raise InputError(f"Row {number + 1} has a cell too long for Excel. {_INSTEAD}")
+    except FileCreateError as error:  # which is how xlsxwriter reports a full disk
+        raise OSError(str(error)) from error
     file.write(packed.getbuffer())
 
 
