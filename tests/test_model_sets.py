@@ -49,7 +49,7 @@ def test_all_pairs_of_too_many_models_are_refused():
 
 def test_mean_and_mode():
     assert_allclose(cc.aggregate(P), MATRIX.mean(axis=1))
-    assert_array_equal(cc.aggregate(MATRIX[:, :3], "mode"), np.median(MATRIX[:, :3], axis=1) >= 0.5)
+    assert_array_equal(cc.aggregate(MATRIX[:, :3], "mode"), np.median(MATRIX[:, :3], axis=1) > 0.5)
     assert cc.aggregate([[0.9, 0.4], [0.6, 0.1]], "mode").tolist() == [1, 0]
     assert cc.aggregate([[5, 7, 1]], "mode", threshold=4).tolist() == [1]
 

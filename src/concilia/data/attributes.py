@@ -105,7 +105,9 @@ def learn_attribute(
     if len(numbers) < len(values):
         if many:
             raise InputError(f"Group column {name!r} mixes text with many different numbers.")
-        if len(values) > MOST_GROUPS or (rows >= _FEWEST_ROWS_OF_AN_ID and len(values) > rows / 2):
+        if len(values) > MOST_GROUPS or (
+            rows >= _FEWEST_ROWS_OF_AN_ID and len(values) > 0.9 * rows
+        ):
             raise _too_many_levels(name)
         levels, notes = _merge_spellings(name, tally.weights)
         return Attribute(name, levels + null), notes

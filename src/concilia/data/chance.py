@@ -17,10 +17,20 @@ def uniforms(seed: int, block: Block) -> Floats:
     return np.random.Generator(bits).random(block.rows)
 
 
-def split(table: Table, held_out: float, seed: int) -> tuple[Table, Table]:
-    """The rows to fit on and the rows held out: each row is held out with the given chance."""
+def split(table: Table, fitting: float, held_out: float, seed: int) -> tuple[Table, Table]:
+    """Two stored samples with no row in common. A row joins each with the chance given."""
 
-    def part(hold: bool, block: Block) -> Block:
-        return block.take(np.flatnonzero((uniforms(seed, block) < held_out) == hold))
+    def sample(block: Block) -> tuple[Block, None]:
+        draws = uniforms(seed, block)
+        block = block.replace(raw_extras=block.raw_extras | {"held_out": draws < held_out})
+        rows = np.flatnonzero(draws < held_out + fitting)
+        return block if len(rows) == block.rows else block.take(rows), None
 
-    return table.with_roles(partial(part, False)), table.with_roles(partial(part, True))
+    def part(held: bool, block: Block) -> tuple[Block, None]:
+        extras = dict(block.raw_extras)
+        rows = np.flatnonzero(extras.pop("held_out") == held)
+        return block.replace(raw_extras=extras).take(rows), None
+
+    both, _ = table.blocks.filter(sample)  # One pass over an input that may be dear to read.
+    first, second = (both.filter(partial(part, held))[0] for held in (False, True))
+    return Table(table.roles, first), Table(table.roles, second)

@@ -16,7 +16,7 @@ from concilia.data.inputs import Bounds, Inputs
 from concilia.data.kernels import Floats
 from concilia.data.labels import NAME_THE_POSITIVE, ONLY_TWO_KINDS, judge_classes
 from concilia.data.settings import check_bounds, check_whole
-from concilia.data.survey import Moments, Ranges, Survey, as_numbers, bad_rows, survey_block
+from concilia.data.survey import Moments, Ranges, Survey, bad_rows, in_numbers, survey_block
 from concilia.data.table import Table
 from concilia.errors import InputError
 
@@ -64,6 +64,7 @@ def check(
 
     With a `depth` the groups are learnt and every block has cells, even with no group column.
     """
+    table = table.without_groups() if depth is None else table
     roles = table.roles
     _judge_roles(table, models, labelled)
     given = check_bounds(bounds)
@@ -121,7 +122,7 @@ def _survey(table: Table, pos_label: Any) -> tuple[Blocks, Survey]:
         blocks, survey = table.blocks.filter(look)
     else:
         survey = table.blocks.sum(lambda raw: look(raw)[1])
-        blocks = table.blocks.map(lambda raw: as_numbers(roles, pos_label, raw)[0])
+        blocks = in_numbers(table, pos_label).blocks
     if survey is None:
         raise InputError("The input is empty: it has no rows.")
     _judge_values(table, survey, pos_label)

@@ -1,7 +1,7 @@
 """The one look at every value that precedes any other work: ranges, moments and bad rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,6 +104,12 @@ def as_numbers(roles: Roles, pos_label: Any, block: Block) -> tuple[Block, list[
     return numbers, classes
 
 
+def in_numbers(table: Table, pos_label: Any) -> Table:
+    """The table `as_numbers`, for one whose classes were or will be judged elsewhere."""
+    roles = table.roles
+    return replace(table, blocks=table.blocks.map(lambda raw: as_numbers(roles, pos_label, raw)[0]))
+
+
 def survey_block(roles: Roles, pos_label: Any, raw: Block) -> tuple[Block, Survey | None]:
     """The block in numbers and factors, and what was seen in it."""
     block, classes = as_numbers(roles, pos_label, raw)
@@ -140,15 +146,16 @@ def bad_rows(
     table: Table, column: int, is_bad: Callable[[Floats], Any], what: str, pos_label: Any = None
 ) -> str:
     """A sentence that names a numeric column, counts its bad rows and points to the first."""
+    roles, offset = table.roles, table.first_row
 
     def find(raw: Block) -> tuple[int, list[tuple[int, float]]]:
-        values = floats(as_numbers(table.roles, pos_label, raw)[0].numeric_pieces()[column])
+        values = floats(as_numbers(roles, pos_label, raw)[0].numeric_pieces()[column])
         rows = np.flatnonzero(is_bad(values))
-        return len(rows), [(raw.start + row, values[row]) for row in rows[:1]]
+        return len(rows), [(offset + raw.start + row, values[row]) for row in rows[:1]]
 
     count, firsts = table.blocks.sum(find)
     row, value = firsts[0]
-    name, values = numeric_names(table.roles)[column], "value" if count == 1 else "values"
+    name, values = numeric_names(roles)[column], "value" if count == 1 else "values"
     return f"{name!r} has {count:,} {what} {values}, the first ({value:g}) in row {row} (from 0)."
 
 

@@ -67,6 +67,12 @@ class Table:
     blocks: Blocks
     rows: int | None = None  # Known beforehand only in memory.
     deliver: Deliver | None = None  # For inputs whose predictions should stay lazy.
+    first_row: int = 0  # Where errors start counting, if this is one batch of a longer input.
+
+    def without_groups(self) -> "Table":
+        if not self.roles.attributes:
+            return self
+        return self.with_roles(lambda block: block.replace(attributes=()), attributes=())
 
     def with_roles(self, kernel: Callable[[Block], Block], **roles: Any) -> "Table":
         """The table as `kernel` changes its blocks, which then have the given roles."""
@@ -158,7 +164,7 @@ def _table(roles: Roles, arguments: list[Columns]) -> Table:
         from concilia.data.cluster import cluster_table
 
         return cluster_table(roles, vectors)
-    rows, step = _common_length(arguments), block_rows(len(models.names))
+    rows, step = common_length(arguments), block_rows(len(models.names))
 
     def load(start: int) -> Block:
         stop = start + step
@@ -171,7 +177,8 @@ def _table(roles: Roles, arguments: list[Columns]) -> Table:
     return Table(roles, LocalBlocks(range(0, rows, step), load), rows)
 
 
-def _common_length(arguments: list[Columns]) -> int:
+def common_length(arguments: list[Columns]) -> int:
+    """The number of rows, if the arguments line up."""
     lengths = [
         (name, len(vector))
         for columns in arguments

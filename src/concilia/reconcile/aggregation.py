@@ -20,7 +20,7 @@ def aggregate(
     """One prediction for each row, by a rule of Black, Raghavan and Barocas (2022).
 
     - "mean": the average score.
-    - "mode": the majority's decision, 0 or 1, where a model decides 1 at or above `threshold`
+    - "mode": the majority's decision, 0 or 1, where a model decides 1 above `threshold`
       (0.5 for probabilities). A tied vote goes by the average score.
     - "randomized": for each row, the score of a model drawn at random.
     - "random_model": the scores of one model drawn at random.
@@ -49,8 +49,8 @@ def fill_mean(block: Block, out: Floats) -> None:
 
 def _vote(threshold: float, block: Block, out: Floats) -> None:
     scores = block.scores()
-    lead = 2 * (scores >= threshold).sum(axis=0, dtype=np.int16) - len(scores)
-    out[0] = (lead > 0) | ((lead == 0) & (scores.mean(axis=0) >= threshold))
+    lead = 2 * (scores > threshold).sum(axis=0, dtype=np.int16) - len(scores)
+    out[0] = (lead > 0) | ((lead == 0) & (scores.mean(axis=0) > threshold))
 
 
 def _draw_for_each_row(seed: int, block: Block, out: Floats) -> None:

@@ -1,7 +1,7 @@
 """`ClassReconciler`: from a set of models to a set that agrees (section 4.4)."""
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from itertools import combinations
 from typing import Any, Literal, Self
 
@@ -45,7 +45,6 @@ class ReconciledSet(Model, frozen=True):
                 raise ValueError("a match names a model that does not exist")
             known += len(pairing.kept)
 
-    @cached_property
     def named_matches(self) -> list[records.NamedMatch]:
         names, matches = list(self.inputs.models), []
         for pairing in self.pairings:
@@ -58,7 +57,7 @@ class ReconciledSet(Model, frozen=True):
     def outputs(self) -> tuple[str, ...]:
         return tuple(
             f"{names[kept]} after {names[1 - kept]}"
-            for (names, _), pairing in zip(self.named_matches, self.pairings, strict=True)
+            for (names, _), pairing in zip(self.named_matches(), self.pairings, strict=True)
             for kept in pairing.kept
         )
 
@@ -74,7 +73,7 @@ class ReconciledSet(Model, frozen=True):
         out = np.empty((len(self.outputs), 1))
         self.fill(row, out)
         values, outputs = [*row.scores()[:, 0], *out[:, 0]], iter(self.outputs)
-        for number, (names, match) in enumerate(self.named_matches):
+        for number, (names, match) in enumerate(self.named_matches()):
             pairing = self.pairings[number]
             path = match.path(values[pairing.first], values[pairing.second])
             for kept, output in zip(pairing.kept, outputs, strict=False):
@@ -148,11 +147,11 @@ class ClassReconciler(Estimator[ReconciledSet]):
 
     @property
     def transcript_(self) -> pl.DataFrame:
-        return records.transcript(self.model_.named_matches)
+        return records.transcript(self.model_.named_matches())
 
     @property
     def certificate_(self) -> pl.DataFrame:
-        return records.certificate(self.model_.named_matches)
+        return records.certificate(self.model_.named_matches())
 
 
 Members = dict[tuple[int, int], tuple[Literal[0, 1], ...]]
@@ -181,4 +180,4 @@ def _chain(data: Dataset, rules: Rules, random: np.random.Generator) -> Iterator
     tournament = play(data, rules, random.permutation(models).tolist(), partial(either, random))
     for number, bout in enumerate(tournament.bouts):
         champion = models + number - 1 if number else tournament.opener
-        yield Pairing(champion, bout.challenger, bout.match, (bout.survivor,))
+        yield Pairing(champion, bout.challenger, bout.match, (bout.survivor or 0,))

@@ -11,6 +11,8 @@ from concilia.reconcile.patches import Match
 
 NamedMatch = tuple[tuple[str, str], Match]
 
+FINAL_DISAGREEMENT = "disagreement below"
+
 _PAIR = {"match": pl.Int64, "first": pl.String, "second": pl.String}
 _TRANSCRIPT = _PAIR | {
     "round": pl.Int64,
@@ -74,4 +76,4 @@ def _claims(names: tuple[str, str], match: Match) -> Iterable[tuple[str, float, 
         after, bound = match.last.brier[model], match.brier[model] - patches * least_gain
         yield f"Brier score of {name} at most", after, bound, after <= bound + TIE * abs(bound)
     left = match.last.disagreement
-    yield "disagreement below", left, match.alpha, left < match.alpha
+    yield FINAL_DISAGREEMENT, left, match.alpha, left < match.alpha

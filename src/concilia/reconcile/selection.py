@@ -57,7 +57,7 @@ def select_models(
 def _accuracies(data: Dataset) -> Floats:
     if not data.probabilities:
         raise InputError('score="accuracy" needs binary labels.')
-    right = data.blocks.sum(lambda b: ((b.scores() >= 0.5) == (b.labels() == 1)) @ b.weights())
+    right = data.blocks.sum(lambda b: ((b.scores() > 0.5) == (b.labels() == 1)) @ b.weights())
     return right / data.weight
 
 

@@ -20,7 +20,8 @@ from concilia.reconcile import records
 from concilia.reconcile.pairwise import TIE, Rules, pair_of, reconcile_pair
 from concilia.reconcile.patches import Match
 
-Pick = Callable[[Match], Literal[0, 1]]
+Survivor = Literal[0, 1] | None  # The first model, the second, or for None their mean.
+Pick = Callable[[Match], Survivor]
 
 
 class Bout(Struct, frozen=True):
@@ -28,10 +29,13 @@ class Bout(Struct, frozen=True):
 
     challenger: int
     match: Match
-    survivor: Literal[0, 1]
+    survivor: Survivor
 
     def advance(self, champion: Floats, block: Block) -> Floats:
-        return self.match.replay(champion, block.score(self.challenger))[self.survivor]
+        return self.surviving(self.match.replay(champion, block.score(self.challenger)))
+
+    def surviving(self, pair: Floats) -> Floats:
+        return pair.mean(axis=0) if self.survivor is None else pair[self.survivor]
 
 
 class Tournament(Model, frozen=True):
@@ -76,8 +80,10 @@ class Tournament(Model, frozen=True):
         champion = row.score(self.opener)
         stages = zip(self.bouts, self.named_matches(), self.holders()[1:], strict=True)
         for number, (bout, (names, match), holder) in enumerate(stages, 1):
-            path = match.path(champion[0], row.score(bout.challenger)[0])[:, bout.survivor]
+            path = bout.surviving(match.path(champion[0], row.score(bout.challenger)[0]).T)
             champion = path[-1:]
+            if bout.survivor is None:
+                yield Step(f"match {number}: average with {names[1]}", path[0])
             if holder == survivor:
                 yield from (Step(*move) for move in records.moves(number, names, match, path))
 

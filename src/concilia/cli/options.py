@@ -1,0 +1,66 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+
+def option(flag: str, metavar: str, text: str) -> Any:
+    return Option(flag, metavar=metavar, help=text)
+
+
+File = Annotated[
+    Path,
+    Argument(metavar="FILE", help="CSV, TSV, xlsx, JSON Lines, or a Parquet file, folder or glob."),
+]
+Label = Annotated[str, option("--label", "COLUMN", "What happened: binary or real-valued.")]
+Models = Annotated[
+    list[str],
+    option("--model", "COLUMN", "A model's predictions, or a pattern as 'p_*'. Repeat it."),
+]
+Groups = Annotated[
+    list[str] | None, option("--group", "COLUMN", "An attribute such as sex or age. Repeat it.")
+]
+Weight = Annotated[str | None, option("--weight", "COLUMN", "Survey weights.")]
+Positive = Annotated[
+    str | None, option("--positive", "VALUE", "The positive label, if not 1, yes or true.")
+]
+Bounds = Annotated[
+    tuple[float, float] | None,
+    option("--bounds", "LOW HIGH", "The range of a real-valued label; an end may be inf."),
+]
+Depth = Annotated[int, option("--depth", "N", "How many group columns an intersection combines.")]
+Alpha = Annotated[float, option("--alpha", "SHARE", "The disagreement that Algorithm 1 may leave.")]
+Epsilon = Annotated[
+    float | None, option("--epsilon", "GAP", "The gap that counts as disagreement, in label units.")
+]
+Threshold = Annotated[
+    float | None, option("--threshold", "SCORE", "Of a decision; 0.5 for probabilities.")
+]
+Quantile = Annotated[
+    float | None, option("--quantile", "Q", "The prediction is this quantile of the label.")
+]
+Coverage = Annotated[
+    float | None, option("--coverage", "C", "Intervals should hold this share of the labels.")
+]
+Out = Annotated[
+    Path, option("--out", "DIR", "The folder for model.json, summary.json and report.html.")
+]
+Report = Annotated[Path | None, option("--report", "FILE", "Also write the report as HTML.")]
+Holdout = Annotated[
+    float, option("--holdout", "SHARE", "The rows set aside for the before-and-after figures.")
+]
+Seed = Annotated[int, option("--seed", "N", "Of every random choice.")]
+Decimal = Annotated[
+    Literal[".", ","] | None,
+    option("--decimal", "MARK", "'.' or ',', if numbers such as 1,234 leave it open."),
+]
+DropBadRows = Annotated[
+    bool,
+    Option("--drop-bad-rows", help="Drop and count rows with a bad cell, instead of stopping."),
+]
+Scheduler = Annotated[
+    str | None, option("--scheduler", "ADDRESS", "Run on this Dask cluster (Parquet only).")
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]

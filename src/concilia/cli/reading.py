@@ -1,0 +1,114 @@
+"""From a file and the columns that the user named, to a table."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from concilia.cli.session import Session
+from concilia.data.files import TableFile, open_file
+from concilia.data.table import Table, bind
+from concilia.errors import InputError
+
+
+@dataclass(frozen=True)
+class Input:
+    file: TableFile
+    table: Table
+    covariates: Any
+    notes: list[str]
+    record: dict[str, Any]
+
+
+def read(
+    run: Session,
+    path: Path,
+    models: Sequence[str],
+    single: Mapping[str, str | None],
+    groups: Sequence[str] | None,
+    decimal: str | None = None,
+    drop_bad_rows: bool = False,
+    scheduler: str | None = None,
+    covariates: Sequence[str] | None = None,
+) -> Input:
+    """`single` maps the roles of one column each (label, weight, treatment, ...) to typed names."""
+    run.step("Reading", 0.02)
+    typed = {role: name for role, name in single.items() if name is not None}
+    lists = models, groups or (), covariates or ()
+    wanted = [*typed.values(), *(name for names in lists for name in names)]
+    file = open_file(path, wanted, decimal=decimal)
+    named = {role: file.only(name) for role, name in typed.items()}
+    models, groups, covariates = (
+        list(dict.fromkeys(own for name in names for own in file.match(name))) for names in lists
+    )
+    _refuse_two_roles(named, models, covariates)
+    labels = [name for role, name in named.items() if role in ("label", "treatment")]
+    numbers = [*models, *(name for name in named.values() if name not in labels)]
+    attributes = [*groups, *covariates]
+    if scheduler is None:
+        reading = file.read(numbers, labels, attributes, drop_bad_rows=drop_bad_rows)
+        frame, notes, dropped = reading.frame, reading.notes, reading.dropped
+        pick = frame.select
+    else:
+        frame = _on_cluster(run, scheduler, file, [*numbers, *labels, *attributes], drop_bad_rows)
+        pick, notes, dropped = frame.__getitem__, [], 0
+    table = _bind(pick, models, named, groups)
+    record = {
+        "input": path.resolve().name,
+        "sha256": file.digest(),
+        "dropped_rows": dropped,
+        **named,
+        "models": models,
+        "groups": groups,
+        **({"covariates": covariates} if covariates else {}),
+    }
+    return Input(file, table, pick(covariates) if covariates else None, notes, record)
+
+
+def _bind(pick: Any, models: list[str], named: dict[str, str], groups: list[str]) -> Table:
+    extras: dict[str, Any] = dict(named)
+    label, weight = extras.pop("label", None), extras.pop("weight", None)
+    if set(groups).isdisjoint([*models, *named.values()]):  # One frame makes one scan.
+        frame = pick([*models, *named.values(), *groups])
+        return bind(frame, label, sample_weight=weight, groups=groups or None, extras=extras)
+    frame = pick([*models, *named.values()])
+    return bind(frame, label, sample_weight=weight, groups=pick(groups), extras=extras)
+
+
+def _refuse_two_roles(named: dict[str, str], models: list[str], covariates: list[str]) -> None:
+    observed = [name for role, name in named.items() if role in ("label", "treatment")]
+    for names in ([*named.values(), *models], [*observed, *covariates]):
+        for name, count in Counter(names).items():
+            if count > 1:
+                role = next(role for role in named if named[role] == name)
+                raise InputError(
+                    f"The column {name!r} is the {role}, and cannot have another role."
+                )
+
+
+def _on_cluster(
+    run: Session, scheduler: str, file: TableFile, columns: list[str], drop_bad_rows: bool
+) -> Any:
+    try:
+        import dask.dataframe as dd
+        from distributed import Client
+    except ImportError:
+        raise InputError(
+            'A cluster needs Dask. In a copy of concilia\'s repository, run: pip install ".[dask]"'
+        ) from None
+    if not file.is_parquet or drop_bad_rows:
+        raise InputError("With --scheduler the input must be Parquet, and no rows can be dropped.")
+    try:
+        run.resources.enter_context(Client(scheduler, timeout=10))
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from None
+    paths = [str(path.resolve()) for path in file.paths]
+    return dd.read_parquet(paths, columns=list(dict.fromkeys(columns)))
+
+
+def number_or_column(typed: str | None) -> tuple[float | None, str | None]:
+    try:
+        return None if typed is None else float(typed.replace(",", ".")), None
+    except ValueError:
+        return None, typed

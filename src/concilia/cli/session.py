@@ -1,0 +1,56 @@
+"""The frame around every command: its progress bar, its warnings, and how it fails."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from concilia.errors import DataWarning, InputError
+
+SYSTEM_ERROR, BAD_INPUT, FAILED_AUDIT, INTERRUPTED = 1, 2, 3, 130
+
+
+@dataclass
+class Session:
+    progress: Progress
+    caught: list[warnings.WarningMessage]
+    resources: ExitStack = field(default_factory=ExitStack)
+
+    def step(self, doing: str, done: float | None = None) -> None:
+        """Say what is under way and, if it is known, what share of the work lies behind."""
+        (task,) = self.progress.task_ids
+        self.progress.update(task, description=doing, total=done and 1, completed=done)
+
+    def data_warnings(self) -> list[Warning]:
+        return [w.message for w in self.caught if isinstance(w.message, DataWarning)]
+
+
+@contextmanager
+def session() -> Iterator[Session]:
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    progress.add_task("Starting", total=None)
+    try:
+        with warnings.catch_warnings(record=True) as caught, progress, ExitStack() as resources:
+            warnings.simplefilter("always", DataWarning)
+            yield Session(progress, caught, resources)
+    except KeyboardInterrupt:
+        raise _stop("Interrupted.", INTERRUPTED) from None
+    except (InputError, FileNotFoundError) as error:
+        raise _stop(f"Error: {error}", BAD_INPUT) from None
+    except BrokenPipeError:
+        raise  # The reader has seen enough, and typer leaves quietly.
+    except (OSError, MemoryError) as error:
+        raise _stop(f"Error: {str(error) or 'out of memory.'}", SYSTEM_ERROR) from None
+
+
+def _stop(message: str, status: int) -> typer.Exit:
+    from concilia.report.words import printable
+
+    typer.echo(printable(message), err=True)
+    return typer.Exit(status)

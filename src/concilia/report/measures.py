@@ -1,0 +1,200 @@
+"""What there is to say about a multiplicity and an audit."""
+
+import numpy as np
+import polars as pl
+
+from concilia.measure.audit import FEWEST_ROWS, Audit
+from concilia.measure.multiplicity import Multiplicity
+from concilia.report import charts
+from concilia.report.charts import AFTER, BEFORE, Series
+from concilia.report.document import Chart, Document, Section
+from concilia.report.words import counted, number, percent, series
+
+_ERRORS = {
+    "mean": "mean prediction − mean label",
+    "quantile": "share at or below the prediction − the quantile",
+    "coverage": "coverage − the coverage asked for",
+    "calibration": "root mean square error over score ranges",
+}
+
+
+def describe_multiplicity(found: Multiplicity) -> Document:
+    summary = {
+        "ambiguity: mean range of a row's scores": number(found.ambiguity),
+        "discrepancy: largest mean gap of a pair": number(found.discrepancy),
+        "mean variance of a row's scores": number(found.variance.mean),
+        f"mean share of a pair over {found.epsilon:.4g} apart": percent(found.disagreement.mean),
+    }
+    if found.decision_discrepancy is not None:
+        summary[f"most decisions of {found.baseline} that one model flips"] = percent(
+            found.decision_discrepancy
+        )
+    if found.capacity is not None:
+        summary["mean Rashomon capacity, from 1 to 2"] = number(found.capacity)
+    edges = [*found.histogram["low"], found.histogram["high"][-1]]
+    ranges = charts.histogram(
+        "How far apart a row's scores lie",
+        edges,
+        [Series("rows", found.histogram["share"])],
+        "highest score − lowest score",
+    )
+    names = [
+        f"{a} and {b}"
+        for a, b in found.pairs.head(charts.MOST_DOT_ROWS).select("first", "second").rows()
+    ]
+    apart = charts.dots(
+        "The pairs that differ most",
+        names,
+        [Series("pairs", found.pairs["disagreement"])],
+        f"share of rows more than {found.epsilon:.4g} apart",
+        percent=True,
+    )
+    overall = pl.DataFrame({"measure": list(summary), "value": list(summary.values())})
+    contested = found.contested.select("row", "low", "lowest_model", "high", "highest_model")
+    sections = [
+        Section("The disagreement", charts=(ranges, apart), table=overall, in_terminal=True),
+        *who_is_affected(found, in_terminal=True),
+        Section("Each pair", "The distance is the mean absolute gap.", table=found.pairs),
+        Section("The most contested rows", "Rows count from 0, below the header.", table=contested),
+    ]
+    title = f"Multiplicity of {counted(len(found.models), 'model')} on {counted(found.rows, 'row')}"
+    return Document(title, multiplicity_findings(found), sections, [*found.notes], found.to_dict())
+
+
+def multiplicity_findings(found: Multiplicity, what: str = "decision") -> list[tuple[str, str]]:
+    if found.flipped_rows is None or found.decision_ambiguity is None:
+        answer = (
+            f"A person's highest and lowest predictions differ by {number(found.ambiguity)} on "
+            f"average. Two models are more than {found.epsilon:.4g} apart for up to "
+            f"{percent(found.disagreement.max)} of people."
+        )
+    else:
+        weighted = abs(found.flipped_rows / found.rows - found.decision_ambiguity) > 1e-9
+        answer = (
+            f"For {found.flipped_rows:,} of {counted(found.rows, 'person', 'people')} "
+            f"({percent(found.decision_ambiguity)}{' by weight' * weighted}), the {what} "
+            f"{f'at {found.threshold:g} ' * (what == 'decision')}depends on which of the "
+            f"{len(found.models)} models is asked."
+        )
+    findings = [("Do the models disagree?", answer)]
+    measure, groups = _most_affected(found)
+    if len(groups) and groups[measure][0]:
+        show = number if measure == "ambiguity" else percent
+        top = [
+            f"{name} ({show(value)})" for name, value in groups.select("group", measure)[:3].rows()
+        ]
+        findings.append(("For whom?", f"Most of all for {series(top, comma='; ')}."))
+    return findings
+
+
+def who_is_affected(found: Multiplicity, in_terminal: bool = False) -> list[Section]:
+    measure, groups = _most_affected(found)
+    if groups.is_empty():
+        return []
+    by_decision = measure != "ambiguity"
+    shown = pl.concat([found.table.filter(group="everyone"), groups])
+    chart = charts.dots(
+        "The groups most affected",
+        shown["group"].to_list(),
+        [Series("groups", shown[measure], BEFORE)],
+        "share whose answer depends on the model"
+        if by_decision
+        else "mean range of a row's scores",
+        percent=by_decision,
+    )
+    columns = ["group", "rows", "ambiguity", *["flipped_rows", measure] * by_decision]
+    table = shown.select(columns).rename({"decision_ambiguity": "share_flipped"}, strict=False)
+    text = f"Groups with at least {FEWEST_ROWS} rows and 1% of the weight, the most affected first."
+    return [Section("Who is affected", text, (chart,), table, in_terminal=in_terminal)]
+
+
+def _most_affected(found: Multiplicity) -> tuple[str, pl.DataFrame]:
+    measure = "ambiguity" if found.threshold is None else "decision_ambiguity"
+    large = (pl.col("rows") >= FEWEST_ROWS) & pl.col("share").is_between(0.01, 1 - 1e-9)
+    return measure, found.table.filter(large).sort(measure, descending=True, maintain_order=True)
+
+
+def describe_audit(audit: Audit) -> Document:
+    table = audit.table.sort("flagged", descending=True, maintain_order=True)
+    pictures = [
+        _errors_chart({"error": audit}, table["group"].head(charts.MOST_DOT_ROWS).to_list())
+    ]
+    if audit.ranges is not None:
+        worst = table.filter(pl.col("group") != "everyone")["group"].head(1)
+        curves = {name: (audit, name) for name in [*worst, "everyone"]}
+        pictures.append(_reliability_chart("Reliability", curves))
+    status = (
+        pl.when("flagged").then(pl.lit("flagged")).when("too_small").then(pl.lit("too small"))
+    ).alias("status")
+    shown = table.select("group", "rows", "error", "low", "high", status)
+    text = (
+        f"The error is the {_ERRORS[audit.kind]}. The intervals hold for all groups at once, with "
+        f"{audit.confidence * 100:g}% confidence, and a group is flagged if its own excludes zero."
+    )
+    section = Section("Errors by group", text, tuple(pictures), shown, in_terminal=True)
+    level = "" if audit.level is None else f" {audit.level:g}"
+    title = f"Audit of {series(audit.models)}: {audit.kind}{level}, on {counted(audit.rows, 'row')}"
+    findings = [("Does it hold on every group?", audit_finding(audit))]
+    return Document(title, findings, [section], [*audit.notes], audit.to_dict())
+
+
+def audit_finding(audit: Audit) -> str:
+    flagged, groups = audit.table.filter("flagged"), counted(len(audit.table), "group")
+    if flagged.is_empty():
+        return f"No error is larger than chance explains, in {groups}."
+    worst = [
+        f"{name} ({number(error, '+')})" for name, error in flagged["group", "error"][:3].rows()
+    ]
+    return (
+        f"No: in {len(flagged):,} of {groups} the error is more than chance. "
+        f"The worst: {series(worst, comma='; ')}."
+    )
+
+
+def errors_before_and_after(before: Audit, after: Audit, names: tuple[str, str]) -> Section:
+    def part(audit: Audit, when: str) -> pl.DataFrame:
+        return audit.table.select("group", pl.col("error", "flagged").name.suffix(f"_{when}"))
+
+    table = (
+        before.table.select("group", "rows")
+        .join(part(before, "before"), "group", maintain_order="left")
+        .join(part(after, "after"), "group", maintain_order="left")
+        .sort("flagged_after", "flagged_before", descending=True, maintain_order=True)
+    )
+    worst = table["group"].head(charts.MOST_DOT_ROWS).to_list()
+    chart = _errors_chart(dict(zip(names, (before, after), strict=True)), worst)
+    text = (
+        f"On held-out rows. The error is the {_ERRORS[before.kind]}; its intervals hold for all "
+        "groups at once. Groups that are still flagged come first, then those that were."
+    )
+    return Section("Group errors before and after", text, (chart,), table)
+
+
+def reliability(before: Audit, after: Audit, names: tuple[str, str]) -> Section:
+    """From two audits of calibration: everyone, and the group that was the worst before."""
+    worst = before.table.filter(pl.col("group") != "everyone", ~pl.col("too_small"))["group"]
+    pictures = [
+        _reliability_chart(group, {names[0]: (before, group), names[1]: (after, group)})
+        for group in ["everyone", *worst.head(1)]
+    ]
+    text = "On held-out rows, in ranges of the score. A calibrated model follows the dashed line."
+    return Section("Reliability", text, tuple(pictures))
+
+
+def _errors_chart(audits: dict[str, Audit], groups: list[str]) -> Chart:
+    drawn = []
+    for (name, audit), colour in zip(audits.items(), (BEFORE, AFTER)[-len(audits) :], strict=True):
+        rows = audit.table[[audit.table["group"].index_of(group) or 0 for group in groups]]
+        reach = 3 * np.abs(rows["error"].to_numpy()).max()  # An interval may have no end.
+        low, high = (np.nan_to_num(rows[e], posinf=reach, neginf=-reach) for e in ("low", "high"))
+        drawn.append(Series(name, rows["error"], colour, low, high))
+    return charts.dots("The largest errors", groups, drawn, _ERRORS[audit.kind])
+
+
+def _reliability_chart(title: str, curves: dict[str, tuple[Audit, str]]) -> Chart:
+    drawn = []
+    for (name, (audit, group)), colour in zip(curves.items(), (BEFORE, AFTER), strict=False):
+        assert audit.ranges is not None
+        ranges = audit.ranges.filter(group=group)
+        drawn.append((ranges["predicted"], Series(name, ranges["observed"], colour)))
+    return charts.lines(title, drawn, ("mean prediction", "mean label"), "diagonal")

@@ -1,0 +1,72 @@
+"""Numbers and users' names as they are shown."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import polars as pl
+
+# Control characters would act on a terminal, and those of direction would reorder a line.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_SHARES = re.compile(r"share|disagreement|decision|gain|coverage")
+
+
+class Grid(NamedTuple):
+    """The first rows of a table, as text."""
+
+    header: list[str]
+    numeric: list[bool]
+    rows: list[list[str]]
+    left_out: int
+
+
+def grid(table: pl.DataFrame, most_rows: int) -> Grid:
+    shares = [bool(_SHARES.search(name)) for name in table.columns]
+    return Grid(
+        [name.replace("_", " ").replace("brier", "Brier") for name in table.columns],
+        [dtype.is_numeric() for dtype in table.dtypes],
+        [list(map(_cell, row, shares)) for row in table.head(most_rows).iter_rows()],
+        max(0, len(table) - most_rows),
+    )
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def shortened(text: str, most: int) -> str:
+    text = printable(text)
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def number(value: float, sign: str = "-") -> str:
+    """Four significant digits, but never fewer than the whole part has."""
+    if not math.isfinite(value):
+        return "∞" if value > 0 else "-∞"
+    if 1000 <= abs(value) < 1e15:
+        return f"{value:{sign},.0f}"
+    return f"{value:{sign}#.4g}" if abs(value) >= 1e-4 else f"{value + 0.0:{sign}.2g}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.2%}" if 0 < abs(share) < 0.01 else f"{share + 0.0:.1%}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def series(items: Sequence[str], most: int = 6, comma: str = ", ") -> str:
+    """As in "a, b and c". Items that hold an "and" themselves are better joined by semicolons."""
+    shown = [*items[:most], *[f"{len(items) - most:,} more"] * (len(items) > most)]
+    last = " and " if comma == ", " else comma
+    return last.join(filter(None, [comma.join(shown[:-1]), *shown[-1:]]))
+
+
+def _cell(value: Any, is_share: bool) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return percent(value) if is_share else number(value)
+    return f"{value:,}" if isinstance(value, int) else printable(value or "")
