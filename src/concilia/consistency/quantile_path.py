@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from concilia.consistency.quantile_residuals import Residuals, Sides, is_due_to_store
+from concilia.consistency.quantile_residuals import TIE, Residuals, Sides, is_due_to_store
 from concilia.consistency.ridge import (
     CellSums,
     Design,
@@ -32,7 +32,7 @@ from concilia.consistency.ridge import (
     expand,
 )
 from concilia.data.block import Block
-from concilia.data.cells import Index
+from concilia.data.cells import Cells, Index, Layout
 from concilia.data.dataset import Dataset
 from concilia.data.kernels import Floats, floats, kernel
 
@@ -42,64 +42,76 @@ _FASTEST_FALL, _SLOWEST_FALL = 0.25, 0.9
 _KEPT = 0.1  # A step leaves a row at least this part of its distance from a limit.
 _LEAST_DAMPING = 1e-7
 _EXACT_PATIENCE = 100  # A single row off its path can cost the exact solver the optimum.
-_STIFF = 1e-5  # Below this smoothing, conjugate gradients no longer converge.
+# Conjugate gradients take hundreds of passes here, so they are left for the largest systems.
+_MOST_DIRECT_UNKNOWNS = 2_500
+_STIFF = 1e-5  # Below this smoothing, they no longer converge.
 _STATE = ("belief", "doubt", "slack")  # doubt is 1 − belief, and slack min(up, down).
 
 
 class _Standing(NamedTuple):
-    sides: Sides
-    believed: Floats  # By group, Σ w·belief.
+    """Sums by group."""
+
+    above: Floats
+    not_below: Floats
+    believed: Floats  # Σ w·belief.
     undecided: Floats  # Σ w·belief·doubt: about the weight that is close to the prediction.
 
 
 class Path:
-    """The shifts so far, in standard units, and the state of every row."""
+    """The shifts so far, in standard units, and the state of every row.
+
+    Steps keep count only of the terms that they move. `survey` counts every group.
+    """
 
     def __init__(self, residuals: Residuals) -> None:
         self._data = data = residuals.data
-        self._wanted = (1 - residuals.quantile) * data.group_weights
         self._quantile = residuals.quantile
+        self._wanted = (1 - residuals.quantile) * data.group_weights
         self._rows = data.blocks.map(partial(_start, residuals.quantile))
         self.shifts = np.zeros(len(data.group_weights))
         self.smoothing = FIRST_SMOOTHING
         self.steps = 0
-        self._measure()
+        self._measure(data.grouping.layout)
 
     def excess(self, penalty: Floats | float = 0.0) -> Floats:
         """Each group's weight above the prediction, beyond what the optimum leaves there."""
-        return self._standing.sides.excess(self._wanted + penalty * self.shifts)
+        sides = Sides(self._standing.above, self._standing.not_below)
+        return sides.excess(self._wanted + penalty * self.shifts)
 
     def unmet(self, penalty: Floats | float = 0.0) -> Floats:
         """How far each group's equation is from holding, as a weight."""
         return np.abs(self._standing.believed - self._wanted - penalty * self.shifts)
 
+    def survey(self) -> None:
+        if self._counted.terms < (layout := self._data.grouping.layout).terms:
+            self._standing, self._counted = self._cells.sum(partial(_standing, layout)), layout
+
     def step(self, design: Design, penalty: Floats, *, exact: bool) -> None:
-        """One Newton step. Unless it is `exact`, a large system is solved by passes over cells."""
-        data, standing = replace(self._data, blocks=self._cells), self._standing
-        lag = (self.unmet(penalty) / (standing.undecided + 1e-6 * data.group_weights))[
-            design.free[0]
-        ].max()
+        """One Newton step, which moves the design's groups."""
+        weights, free = self._data.group_weights, design.free[0]
+        lag = (self.unmet(penalty) / (self._standing.undecided + 1e-6 * weights))[free].max()
         fall = min(max(lag * (_EXACT_PATIENCE if exact else 1), _FASTEST_FALL), _SLOWEST_FALL)
         self.smoothing = max(self.smoothing * fall, LAST_SMOOTHING)
 
-        system = partial(_newton_sums, self.smoothing)
-        _, score, solve = _expand(data, design, system, exact or self.smoothing < _STIFF)
+        direct = exact or free.sum() <= _MOST_DIRECT_UNKNOWNS or self.smoothing < _STIFF
+        cells = replace(self._data, blocks=self._cells)
+        _, score, solve = _expand(cells, design, partial(_newton_sums, self.smoothing), direct)
         # Groups are collinear, and many shifts may be equally good. The damping gives what groups
         # share to the widest of them, and its floor keeps rounding from choosing among the rest.
-        damping = 30.0 ** np.minimum(data.grouping.order_of_group, 2)
-        damping *= max(1e-4 * self.smoothing, _LEAST_DAMPING)
-        ridge = penalty + damping * data.group_weights
-        move = solve(ridge[np.newaxis], score - penalty * self.shifts, 1e-11)
+        damping = 30.0 ** np.minimum(self._data.grouping.order_of_group, 2)
+        damping *= max(1e-4 * self.smoothing, _LEAST_DAMPING) * weights
+        move = solve((penalty + damping)[np.newaxis], score - penalty * self.shifts, 1e-11)
 
         self.shifts = self.shifts + move[0]
         self._rows = self._rows.map(partial(_advance, design, move, self.smoothing))
         self.steps += 1
-        self._measure()
+        self._measure(design.layouts[0])
 
-    def _measure(self) -> None:
+    def _measure(self, layout: Layout) -> None:
         if is_due_to_store(self._rows, self.steps):
             self._rows, _ = self._rows.filter(lambda block: (block, None))
-        self._cells, self._standing = self._rows.filter(partial(_to_cells, self._quantile))
+        self._cells, self._standing = self._rows.filter(partial(_to_cells, self._quantile, layout))
+        self._counted = layout
 
 
 def beliefs_on_path(residuals: Floats, smoothing: float) -> Floats:
@@ -108,9 +120,9 @@ def beliefs_on_path(residuals: Floats, smoothing: float) -> Floats:
     return (1 + scaled / (1 + np.sqrt(1 + scaled**2))) / 2
 
 
-def _expand(cells: Dataset, design: Design, system: Loss, outright: bool) -> Expansion:
+def _expand(cells: Dataset, design: Design, system: Loss, direct: bool) -> Expansion:
     origin = np.zeros(design.free.shape)
-    if not outright:
+    if not direct:
         return expand(cells, design, system, origin)
     loss, score, hessian = cells.blocks.sum(partial(_with_hessian, design, system, origin))
     return Expansion(loss, score, partial(_solve_directly, design.free, hessian))
@@ -133,23 +145,27 @@ def _advance(design: Design, move: Floats, smoothing: float, block: Block) -> Bl
     return block.replace(raw_labels=after[0], raw_extras=dict(zip(_STATE, after[1:], strict=True)))
 
 
-def _to_cells(quantile: float, block: Block) -> tuple[Block, _Standing]:
-    """A block with one row for each cell, which is all that the Newton system needs."""
+def _to_cells(quantile: float, layout: Layout, block: Block) -> tuple[Block, _Standing]:
+    """A block with one row for each cell, which is all that the next step needs."""
     count = len(block.cells)
-    sums = np.zeros((count, 5))
-    _add_rows(*_state_of(block), block.weights(), block.cell, 1 - quantile, sums)
+    sums = np.zeros((count, 7))
+    _add_rows(*_state_of(block), block.weights(), block.cell, 1 - quantile, TIE, sums)
     cells = Block(
         start=block.start,
         rows=count,
-        raw_scores=floats(sums.T[:3]),
+        raw_scores=floats(sums.T),
         cell=np.arange(count, dtype=np.int32),
-        cells=block.cells,
+        cells=Cells(block.cells.codes, Cells.NONE.layout),
     )
-    return cells, _Standing(Sides.of(block), *block.cells.totals(sums.T[3:]))
+    return cells, _standing(layout, cells)
+
+
+def _standing(layout: Layout, cells: Block) -> _Standing:
+    return _Standing(*Cells(cells.cells.codes, layout).totals(cells.scores()[3:]))
 
 
 def _newton_sums(smoothing: float, cells: Block, effects: Floats) -> CellSums:
-    curvature, pull, push = cells.scores()[:, np.newaxis]
+    curvature, pull, push = cells.scores()[:3, np.newaxis]
     no_noise = np.zeros_like(curvature)
     return CellSums(0.0, pull + smoothing * push, curvature, no_noise, no_noise)
 
@@ -163,6 +179,7 @@ def _add_rows(
     weights: Floats,
     cell: Index,
     wanted: float,
+    tie: float,
     sums: Floats,
 ) -> None:
     for row in range(len(residuals)):
@@ -173,8 +190,10 @@ def _add_rows(
         sums[place, 0] += rate * belief * doubt
         sums[place, 1] += rate * belief * doubt * residual + weight * (belief - wanted)
         sums[place, 2] += rate * (doubt - belief)
-        sums[place, 3] += weight * belief
-        sums[place, 4] += weight * belief * doubt
+        sums[place, 3] += weight * (residual > tie)
+        sums[place, 4] += weight * (residual >= -tie)
+        sums[place, 5] += weight * belief
+        sums[place, 6] += weight * belief * doubt
 
 
 @kernel

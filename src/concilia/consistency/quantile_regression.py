@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from concilia.consistency.priors import Evidence, ratio, unexplained_variances
-from concilia.consistency.quantile_path import FIRST_SMOOTHING, LAST_SMOOTHING, Path
+from concilia.consistency.quantile_path import LAST_SMOOTHING, Path
 from concilia.consistency.quantile_residuals import Residuals
 from concilia.consistency.ridge import Design
 from concilia.data.block import Block
@@ -17,6 +17,7 @@ _MOST_EXACT_STEPS = 250
 _MOST_SHRUNK_STEPS = 60
 _CAUTION = 0.5
 _LAST_LOOKS = 2
+_RESUMED_SMOOTHING = 1e-4
 _STEPS_BETWEEN_LOOKS = 4
 
 
@@ -61,11 +62,12 @@ def shrunk_shifts(residuals: Residuals) -> Shrunk:
     variances, penalty = np.zeros((2, len(noise)))
     depth = data.grouping.depth
     for order in [*range(1, depth + 1)] + [depth] * _LAST_LOOKS:
+        path.survey()
         more = _wanted_variances(data, path.excess(), noise, order)
         if more.any():
             variances += more
             penalty = ratio(noise / data.group_weights, variances)
-            path.smoothing = max(path.smoothing, FIRST_SMOOTHING / 16)
+            path.smoothing = max(path.smoothing, _RESUMED_SMOOTHING)
             _settle(path, data, penalty, close_enough, _STEPS_BETWEEN_LOOKS)
     if variances.any() and not _is_settled(path, penalty, close_enough):
         _settle(path, data, penalty, close_enough, _MOST_SHRUNK_STEPS)
