@@ -48,10 +48,9 @@ class ShiftedMeans(Model, frozen=True):
 class GroupMeanCalibrator(Estimator[ShiftedMeans]):
     """Shift a model's scores so that their mean is right on every group at once.
 
-    The prediction is clip(f + Σ shift of g), over the groups g that a row is in. The aim is mean
-    consistency (Roth, *Uncertain: Modern Topics in Uncertainty Estimation*):
-    μ(g)·(E[f − y | g])² ≤ α for every g, where μ is the group's share of the weight. Labels may
-    be binary or real-valued.
+    The prediction is clip(f + Σ shift of g), over the groups g that a row is in. The aim is group
+    conditional mean consistency (Behzad et al., 2025, Definition A.1): μ(g)·(E[f − y | g])² ≤ α for
+    every g, where μ is the group's share of the weight. Labels may be binary or real-valued.
 
     Parameters
     ----------

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from msgspec import Struct, structs
 
+from concilia.consistency.curve_loss import CurveLoss, arrange
 from concilia.consistency.curves import Axis
 from concilia.consistency.ridge import pair
 from concilia.consistency.shrinkage import fit_shrunk
@@ -18,6 +19,7 @@ from concilia.data.block import Block
 from concilia.data.dataset import Dataset, check
 from concilia.data.groups import Grouping
 from concilia.data.histogram import Span, quantiles
+from concilia.data.inputs import Bounds
 from concilia.data.kernels import Floats
 from concilia.data.table import bind
 from concilia.estimator import Estimator, Model, Step
@@ -30,7 +32,7 @@ _CAUTION = 0.4
 class Reshaping(Struct, frozen=True):
     group: int
     share: float  # The group's, of the weight of the fitting rows.
-    shape: tuple[float, ...]  # A shift, and the logarithm of a factor on each segment's slope.
+    shape: tuple[float, ...]  # A shift, and a change to each segment's slope.
 
 
 class GroupCurves(Model, frozen=True):
@@ -82,8 +84,8 @@ class Multicalibrator(Estimator[GroupCurves]):
 
     The aim is multicalibration: E[y | prediction = v, g] = v for every value v and group g. A
     row's score passes through a rising curve, piecewise linear in the log-odds (or, for
-    real-valued labels, in the score). Each of the row's groups adds a shift to that curve and
-    multiplies its slopes, segment by segment, as far as the labels give evidence for it. People
+    real-valued labels, in the score). Each of the row's groups adds to the curve's level and
+    to its slopes, segment by segment, as far as the labels give evidence for it. People
     who share all their groups share a curve, and so keep their order.
 
     Parameters
@@ -127,27 +129,22 @@ class Multicalibrator(Estimator[GroupCurves]):
         """Each corrected `group`, its `share` of the weight, and what it does to the curve.
 
         The `shift` is in log-odds for probabilities, and otherwise in the label's units. Each
-        further column is a range of scores, and holds the factor on the slope there.
+        further column is a range of scores, and holds what is added there to the slope of 1.
         """
         model = self.model_
-        rows = [
-            (model.grouping.names[r.group], r.share, r.shape[0], *map(math.exp, r.shape[1:]))
-            for r in model.reshapings
-        ]
+        rows = [(model.grouping.names[r.group], r.share, *r.shape) for r in model.reshapings]
         numbers = dict.fromkeys(["share", "shift", *_slope_names(model.axis)], float)
         return pl.DataFrame(rows, {"group": str, **numbers}, orient="row")
 
 
 def fit_curves(data: Dataset) -> GroupCurves:
-    reach = 1 + math.log(data.labels.effective_rows) if data.probabilities else None
-    axis = Axis(reach, data.inputs.bounds)
-    axis = structs.replace(axis, knots=_knots(data, axis))
-    arranged, _ = data.blocks.filter(lambda block: (axis.arrange(block), None))
+    axis = _learn_axis(data)
+    arranged, _ = data.blocks.filter(lambda block: (arrange(axis, block), None))
     data = replace(data, blocks=arranged)
-    basis = _orthogonal_basis(data, axis)
-    loss = partial(axis.loss, basis, data.scale)
-    amounts = fit_shrunk(data, loss, len(basis), known_noise=data.probabilities, caution=_CAUTION)
-    shapes = np.einsum("kg,ks->gs", amounts, basis)
+    loss = _loss_of(data, axis)
+    features = len(loss.basis)
+    amounts = fit_shrunk(data, loss, features, known_noise=axis.logistic, caution=_CAUTION)
+    shapes = np.einsum("kg,ks->gs", amounts, loss.basis)
     shares = data.group_weights / data.weight
     reshapings = [
         Reshaping(group, float(shares[group]), tuple(shapes[group].tolist()))
@@ -156,16 +153,17 @@ def fit_curves(data: Dataset) -> GroupCurves:
     return GroupCurves(data.inputs, axis, tuple(reshapings))
 
 
-def _knots(data: Dataset, axis: Axis) -> tuple[float, ...]:
-    """Quantiles of the scores, more of them for more rows, and closer together in the tails."""
-    segments = np.clip(
-        round(0.6 * data.labels.effective_rows**0.25), _FEWEST_SEGMENTS, _MOST_SEGMENTS
-    )
+def _learn_axis(data: Dataset) -> Axis:
+    """Knots are quantiles of the scores: more for more rows, and closer together in the tails."""
+    rows = data.labels.effective_rows
+    # Odds much longer than the number of rows cannot be told from certainty.
+    axis = Axis(1 + math.log(rows) if data.probabilities else None, data.inputs.bounds)
+    segments = min(max(round(0.6 * rows**0.25), _FEWEST_SEGMENTS), _MOST_SEGMENTS)
     even = np.arange(1, segments) / segments
     levels = (even + (1 - np.cos(np.pi * even)) / 2) / 2
     span = Span(float(data.score_ranges.low[0]), float(data.score_ranges.high[0]))
-    scores = quantiles(data.blocks, partial(_informative, data.probabilities), levels, span)
-    return tuple(np.unique(axis.place(scores)).tolist())
+    scores = quantiles(data.blocks, partial(_informative, axis.logistic), levels, span)
+    return structs.replace(axis, knots=tuple(np.unique(axis.place(scores)).tolist()))
 
 
 def _informative(binary: bool, block: Block) -> tuple[Floats, Floats]:
@@ -176,25 +174,35 @@ def _informative(binary: bool, block: Block) -> tuple[Floats, Floats]:
     return scores, weights
 
 
-def _orthogonal_basis(data: Dataset, axis: Axis) -> Floats:
-    """Changes of shape that do not mimic one another: a shift, a tilt, then ever finer waves."""
-    size = 1 + axis.segments
-    basis = np.zeros((size, size))
-    basis[0, 0] = data.scale
-    middles = (np.arange(axis.segments) + 0.5) / axis.segments
-    basis[1:, 1:] = np.cos(np.pi * np.outer(np.arange(axis.segments), middles))
-    loss = partial(axis.loss, basis, data.scale)
-    packed = data.blocks.sum(
-        lambda b: loss(b, np.zeros((size, len(b.cells)))).curvature.sum(axis=1)
-    )
-    gram = packed[pair(*np.indices((size, size)))]
-    # Gram and Schmidt. Few distinct scores leave fewer independent shapes than segments.
+def _loss_of(data: Dataset, axis: Axis) -> CurveLoss:
+    """The loss in features that do not mimic one another: a shift, a tilt, ever finer waves."""
+    waves = np.zeros((1 + axis.segments, 1 + axis.segments))
+    waves[0, 0] = data.scale
+    each = np.arange(axis.segments)
+    waves[1:, 1:] = np.cos(np.pi * np.outer(each, each + 0.5) / axis.segments)
+    low, high = axis.place(np.concatenate([data.score_ranges.low, data.score_ranges.high]))
+    widths = np.diff([low, *axis.knots, high])
+    squares = CurveLoss(Axis(None, Bounds(), axis.knots), waves, data.scale, widths)
+    gram = data.blocks.sum(partial(_gram, axis, squares))
+    return CurveLoss(axis, _orthogonal(gram) @ waves, data.scale, widths)
+
+
+def _gram(axis: Axis, squares: CurveLoss, block: Block) -> Floats:
+    """The products of the features are the curvature of a plain squared error."""
+    _, weights = _informative(axis.logistic, block.replace(raw_scores=[axis.read(block.score(0))]))
+    size = len(squares.basis)
+    sums = squares(block.replace(raw_weights=weights), np.zeros((size, len(block.cells))))
+    return sums.curvature.sum(axis=1)[pair(*np.indices((size, size)))]
+
+
+def _orthogonal(gram: Floats) -> Floats:
+    """Gram and Schmidt. Few distinct scores leave fewer independent features than segments."""
     kept: list[Floats] = []
-    for plain in np.eye(size):
+    for plain in np.eye(len(gram)):
         rest = plain - sum((k @ gram @ plain) / (k @ gram @ k) * k for k in kept)
-        if rest @ gram @ rest > 1e-6 * (plain @ gram @ plain) + 1e-12 * gram[0, 0]:
+        if rest @ gram @ rest > 1e-6 * (plain @ gram @ plain):
             kept.append(rest)
-    return np.array(kept) @ basis
+    return np.array(kept)
 
 
 def _slope_names(axis: Axis) -> list[str]:

@@ -5,7 +5,8 @@ cell's *effects* are the sums of its groups' coefficients, so a loss needs to kn
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ Mask = NDArray[np.bool_]
 MOST_DIRECT_UNKNOWNS = 800
 _MOST_DIRECT_PRODUCTS = 1_000  # For each cell.
 _MOST_ITERATIONS = 2_000
+_MOST_TRIES = 40
+_TOO_SMALL_FOR_THREADS = 60
 
 
 class CellSums(NamedTuple):
@@ -80,12 +83,10 @@ class Design:
 
 def with_terms(layout: Layout, terms: Mask) -> Layout:
     """The layout of some terms only. Groups keep their numbers."""
-    return replace(
-        layout,
-        attributes=layout.attributes[terms],
-        strides=layout.strides[terms],
-        offsets=layout.offsets[np.append(terms, True)],
-    )
+    chosen = terms.nonzero()[0]
+    offsets = layout.offsets[[*chosen, -1]]
+    attributes, strides = layout.attributes[chosen], layout.strides[chosen]
+    return Layout(attributes, strides, offsets, layout.group_of_slot, layout.groups)
 
 
 class Expansion(NamedTuple):
@@ -118,18 +119,24 @@ def descend(
     step: Floats,
     penalty: Floats | float = 0.0,
 ) -> tuple[Floats, Expansion]:
-    """Go along `step`, halving it until loss + Σ penalty·coefficient²/2 no longer rises."""
+    """Go along `step` as far as loss + Σ penalty·coefficient²/2 falls about as it should (Armijo).
+
+    Returns `start` and `here` themselves if no length of step will do.
+    """
 
     def objective(coefficients: Floats, expansion: Expansion) -> float:
-        return expansion.loss + float(np.sum(penalty * coefficients**2)) / 2
+        return expansion.loss + float((penalty * coefficients**2).sum()) / 2
 
-    # The slack keeps rounding from refusing the last, tiny steps.
-    limit = objective(start, here) + 1e-11 * abs(objective(start, here))
-    for halvings in range(40):
-        end = start + step / 2**halvings
-        there = expand_at(end)
-        if objective(end, there) <= limit:
+    before = objective(start, here)
+    promised = float((step * (here.score - penalty * start)).sum())
+    length = 1.0
+    for _ in range(_MOST_TRIES):
+        there = expand_at(end := start + length * step)
+        # The slack keeps rounding from refusing the last, tiny steps.
+        fall = before + 1e-11 * abs(before) - objective(end, there)
+        if fall >= 0.3 * length * promised:
             return end, there
+        length *= 0.5 if fall > 0.05 * length * promised else 0.2
     return start, here
 
 
@@ -155,14 +162,15 @@ def _with_hessian(
 def _solve_directly(
     free: Mask, lower_triangle: Floats, ridge: Floats, right: Floats, accuracy: float
 ) -> Floats:
-    from scipy.linalg import cho_factor, cho_solve
+    from scipy.linalg.lapack import dposv
 
     # The sliver of the diagonal keeps collinear groups solvable however small the ridge is.
     matrix = lower_triangle + np.diag(ridge[free] + 1e-12 * lower_triangle.diagonal())
     solution = np.zeros(free.shape)
-    with _one_thread():
-        factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
-        solution[free] = cho_solve(factor, right[free], check_finite=False)
+    with _one_thread() if len(matrix) > _TOO_SMALL_FOR_THREADS else nullcontext():
+        _, solution[free], failure = dposv(matrix.T, right[free], overwrite_a=True)
+    if failure:
+        raise np.linalg.LinAlgError("The Hessian over groups is not positive definite.")
     return solution
 
 

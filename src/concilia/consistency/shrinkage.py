@@ -18,10 +18,10 @@ from concilia.data.cells import Cells, Layout
 from concilia.data.dataset import Dataset
 from concilia.data.kernels import Floats
 
-_FEATURES_OF_INTERSECTIONS = 4
+_MOST_CANDIDATES = 400  # Terms times features in one look, unless that leaves under two features.
 _LAST_LOOKS = 3
 _MOST_NEWTON_STEPS = 50
-_NEGLIGIBLE_GAIN = 0.25  # As a chi-square statistic.
+_NEGLIGIBLE_GAIN = 0.5  # In units of one row's loss.
 
 
 def fit_shrunk(
@@ -37,14 +37,17 @@ def fit_shrunk(
     variances, dispersion, zeros = np.zeros((3, features, len(grouping.names)))
     fit = _Fit(data, loss, Design.of(grouping, variances > 0), zeros)
     for order in range(grouping.depth + 1):
-        count = features if order < 2 else min(features, _FEATURES_OF_INTERSECTIONS)
         groups = np.count_nonzero(grouping.order_of_group <= order)
+        terms = 1 + int(grouping.term_of_group[groups - 1])
+        count = min(features, max(2, _MOST_CANDIDATES // terms))
         wanted = None
         # Shifts go first, since an error of level passes for one of shape.
         for admitted in [1, count] + [count] * _LAST_LOOKS * (order == grouping.depth):
             if wanted is None:
                 evidence = fit.evidence(count, order, groups, known_noise)
-                dispersion[:count, :groups] = evidence.dispersion(data.labels.effective_rows)
+                # A perfect fit measures no noise, and then the last measure stands.
+                measured = evidence.dispersion(data.labels.effective_rows)
+                np.copyto(dispersion[:count, :groups], measured, where=measured > 0)
                 wanted = unexplained_variances(grouping, evidence, caution)
             if wanted[:admitted].any():
                 variances[:admitted, :groups] += wanted[:admitted]
@@ -63,15 +66,20 @@ class _Fit:
         """Damped Newton steps under new priors, until what is left to gain is lost in the noise."""
         penalty = ratio(dispersion, variances)
         design = Design.of(self.data.grouping, penalty > 0)
+        rows = self.data.labels.effective_rows
         expand_at = partial(expand, self.data, design, self.loss)
         coefficients, here = self.coefficients, expand_at(self.coefficients)
         for _ in range(_MOST_NEWTON_STEPS):
             downhill = here.score - penalty * coefficients
             step = here.solve(penalty, downhill, 1e-10)
-            if np.sum(step * downhill) <= _NEGLIGIBLE_GAIN * dispersion[0, 0]:
+            objective = here.loss + (penalty * coefficients**2).sum() / 2
+            if (step * downhill).sum() <= _NEGLIGIBLE_GAIN * objective / rows:
                 coefficients = coefficients + step
                 break
-            coefficients, here = descend(expand_at, coefficients, here, step, penalty)
+            coefficients, there = descend(expand_at, coefficients, here, step, penalty)
+            if there is here:
+                break
+            here = there
         return _Fit(self.data, self.loss, design, coefficients)
 
     def evidence(self, features: int, order: int, groups: int, known_noise: bool) -> Evidence:
