@@ -8,6 +8,7 @@ fills the cache. Otherwise a model is trained when its predictions are first ask
 import argparse
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
@@ -16,8 +17,8 @@ import polars as pl
 from sklearn import ensemble, linear_model, naive_bayes, neighbors, tree
 from sklearn.base import clone
 
-from concilia.data.atomic import replacing
-from concilia.data.settings import GAP_SLACK
+import concilia as cc
+from experiments.store import stored_array
 from experiments.tasks import TASKS, Split, load_split
 
 ALPHA, EPSILON = 0.05, 0.2
@@ -84,35 +85,36 @@ def pairs(split: Split, cache: Path, kinds=PAIR_KINDS) -> Iterator[Predictions]:
         pair = _predictions(split, cache, origin, names)
         scores = pair.validation.to_numpy().T
         first, second = np.square(scores - pair.validation_labels).mean(axis=1)
-        disagreement = np.mean(np.abs(scores[0] - scores[1]) > EPSILON * GAP_SLACK)
-        if abs(first - second) <= COMPARABLE and disagreement >= ALPHA:
+        if abs(first - second) <= COMPARABLE and disagreement(pair.validation) >= ALPHA:
             yield pair
+
+
+def disagreement(pair, epsilon: float = EPSILON, weights: np.ndarray | None = None) -> float:
+    """The share of rows on which two models are more than `epsilon` apart."""
+    return cc.multiplicity(pair, epsilon=epsilon, sample_weight=weights).disagreement.mean
 
 
 def model_set(split: Split, cache: Path, tolerance: float = COMPARABLE) -> Predictions:
     """The models within `tolerance` of the best accuracy, or for regression mean squared error.
 
     This is the meta-rule of the authors' code: the paper's range of accuracy, 0.65 to 0.70, is
-    empty for most tasks. It is judged on the validation rows, not by cross-validation.
+    empty for most tasks. It is judged on the validation rows, not by cross-validation, and the
+    best two models are always kept.
     """
     names = REGRESSORS if split.is_regression else CLASSIFIERS
     every = _predictions(split, cache, "model set", names)
-    scores = every.validation.to_numpy().T
-    answers = scores if split.is_regression else scores > 0.5
-    losses = np.square(answers - every.validation_labels).mean(axis=1)
-    kept = np.compress(losses <= losses.min() + tolerance, list(names)).tolist()
+    score = "brier" if split.is_regression else "accuracy"
+    kept = cc.select_models(
+        every.validation, every.validation_labels, score=score, within=tolerance
+    )
     return Predictions(split, every.origin, every.validation[kept], every.test[kept])
 
 
 def _predictions(split: Split, cache: Path, origin: str, names) -> Predictions:
     folder = Path(cache) / split.task / f"seed-{split.seed}-rows-{len(split.train)}"
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in names:
-        if not (folder / f"{name}.npy").exists():
-            scores = _train_and_predict(split, name)
-            with replacing(folder / f"{name}.npy") as draft, draft.open("wb") as file:
-                np.save(file, scores)
-    scores = pl.DataFrame({name: np.load(folder / f"{name}.npy") for name in names})
+    scores = pl.DataFrame(
+        {n: stored_array(folder / f"{n}.npy", partial(_train_and_predict, split, n)) for n in names}
+    )
     cut = len(split.validation)
     return Predictions(split, origin, scores[:cut], scores[cut:])
 

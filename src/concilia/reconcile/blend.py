@@ -78,7 +78,7 @@ class Errors:
     @cached_property
     def distinct(self) -> Mask:
         """False for a model that repeats an earlier one."""
-        return ~np.triu(self.squared_gaps <= _SAME * self.briers, 1).any(axis=0)
+        return np.triu(self.squared_gaps <= _SAME * self.briers, 1).sum(axis=0) == 0
 
     @cached_property
     def best(self) -> int:
@@ -97,17 +97,22 @@ class Errors:
         return np.where(spreads > _SAME * (self.briers + label), spreads, 0.0)
 
     @cached_property
-    def noise(self) -> float:
-        """The sampling variance of a fitted direction whose mean square is one."""
-        # What the best straight line through any one model leaves: bias is no noise.
+    def unexplained(self) -> float:
+        """What the best straight line through any one model leaves, since bias is no noise."""
         shared, label = self.covariances[-1, :-1], self.covariances[-1, -1]
         explained = (shared + label) ** 2 / np.where(self.spreads > 0, self.spreads, np.inf)
         brier = self.briers[self.best]
-        left = min(brier, max(label - explained.max(), 0) + 3 * brier / self.rows)
+        # The last term keeps a line through a few rows from passing for exact.
+        return min(brier, max(label - explained.max(), 0) + 3 * brier / self.rows)
+
+    @cached_property
+    def noise(self) -> float:
+        """The sampling variance of a fitted direction whose mean square is one."""
         # Rare events and amounts of money are noisiest just where the scores are most extreme.
-        reach = self.spreads[self.best] + self.products[-1, self.best] ** 2
-        tilt = self.tilt_noise[self.best] / (brier * reach) if self.spreads[self.best] else 0.0
-        return left * max(1 / self.rows, tilt)
+        best = self.best
+        reach = self.spreads[best] + self.products[-1, best] ** 2
+        tilt = self.tilt_noise[best] / (self.briers[best] * reach) if self.spreads[best] else 0.0
+        return self.unexplained * max(1 / self.rows, tilt)
 
     def distances(self, terms: Floats) -> Floats:
         """The root mean squared gap to a blend of each model, and of ȳ, in the label's units.
@@ -124,12 +129,14 @@ class Errors:
         return Blend(tuple(weights.tolist()), float(bias * self.scale - excess * self.mean_label))
 
 
-def solve_blend(errors: Errors) -> Floats:
+def solve_blend(errors: Errors, probabilities: bool) -> Floats:
     """The terms of the blend. On the fitting rows it is no worse than any model."""
     alone = np.eye(1, len(errors.products), errors.best)[0]
     if errors.briers[errors.best] <= _SAME**2:
         return alone
     prior = _peers_average(errors)
+    if not probabilities:
+        prior = _favour_the_steady(prior, errors.spreads)
     members, free = _free_fit(errors, prior)
     mixture = _mixture(errors, prior, members)
     chi_square = (free - mixture) @ errors.products @ (free - mixture) / errors.noise
@@ -140,10 +147,19 @@ def solve_blend(errors: Errors) -> Floats:
 def _peers_average(errors: Errors) -> Floats:
     """Weights that fade, with a model's standard errors behind the best, to none for outsiders."""
     behind = errors.briers - errors.briers[errors.best]
-    variances = 4 * errors.noise * errors.squared_gaps[errors.best]
+    variances = 4 * errors.unexplained / errors.rows * errors.squared_gaps[errors.best]
     z_squared = behind**2 / np.where(variances > 0, variances, np.inf)
-    closeness = errors.distinct * np.maximum(1 - z_squared / _PEER_Z**2, 0) ** 2
+    closeness = np.maximum(1 - z_squared / _PEER_Z**2, 0) ** 2
+    closeness *= errors.distinct & (errors.spreads > 0)  # A constant is a peer only as the best.
+    closeness[errors.best] = 1
     return closeness / closeness.sum()
+
+
+def _favour_the_steady(prior: Floats, spreads: Floats) -> Floats:
+    """Labels too noisy to rank two estimates, as of an effect, made the wilder one mostly noise."""
+    relative = spreads / (prior @ spreads or 1.0)
+    favoured = prior / (relative + 0.2) ** 2  # The floor limits what a constant can take.
+    return favoured / favoured.sum()
 
 
 def _free_fit(errors: Errors, prior: Floats) -> tuple[Mask, Floats]:
@@ -157,7 +173,8 @@ def _free_fit(errors: Errors, prior: Floats) -> tuple[Mask, Floats]:
     design, target = np.vstack([scores, pull]), np.append(labels, np.zeros(len(prior)))
 
     weights = _nonnegative(design, target, varied)
-    hurdle = NormalDist().inv_cdf(1 - _FALSE_ENTRY / max(1, np.sum(varied & (prior == 0))))
+    outsiders = int(np.sum(varied & (prior == 0)))
+    hurdle = NormalDist().inv_cdf(1 - _FALSE_ENTRY / max(1, outsiders))
     members = (prior > 0) | _significant(design, weights, prior == 0, hurdle**2 * errors.noise)
     weights = _nonnegative(design, target, members & varied)
     return members, np.append(weights, [weights.sum() - 1, -weights @ errors.products[-1, :-2]])

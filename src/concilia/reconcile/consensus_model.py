@@ -83,9 +83,8 @@ class Settlement(Model, frozen=True):
     def patches(self) -> pl.DataFrame:
         rows = []
         for patch in self.patched.patches:
-            rival = patch.challenge.rival
-            move = (self._name(rival), patch.amount, None)
-            move = (None, None, patch.amount) if rival == "shift" else move
+            rival, amount = patch.challenge.rival, patch.amount
+            move = (None, None, amount) if rival == "shift" else (self._name(rival), amount, None)
             rows.append((self._rows(patch.challenge), *move, patch.share, patch.z))
         return pl.DataFrame(rows, _PATCHES | {"z": float}, orient="row")
 
@@ -133,7 +132,7 @@ def fit_consensus(data: Dataset) -> Settlement:
         )
     data = replace(data, blocks=data.blocks.map(by_model))
     errors = Errors.of(data)
-    terms = solve_blend(errors)
+    terms = solve_blend(errors, data.probabilities)
     blend = PatchedBlend(errors.as_blend(terms), data.inputs.bounds, data.labels.mean)
     patched, standings, brier = contest(data, blend, errors.distances(terms))
     correction = None

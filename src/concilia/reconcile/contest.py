@@ -31,7 +31,9 @@ from concilia.reconcile.contest_patches import (
 )
 
 _GAP_SIZES = np.array([0.0, 1.0, 2.0])  # In root mean squares of the rival's gap to the blend.
-_FALSE_PATCH = 0.05  # The chance that a round patches a blend that is right.
+# The chance that a round patches a blend that is right. Real-valued labels may have heavy tails,
+# which make a false patch dearer.
+_FALSE_PATCH_BINARY, _FALSE_PATCH_REAL = 0.05, 0.01
 _LEAST_GAIN = 1e-3  # Of the Brier score, on the challenge's group: less is not worth a patch.
 _SHORTLIST = 12
 _MOST_ROUNDS = 20
@@ -100,7 +102,8 @@ class _Field:
         brier, tiny = loss / data.weight, (_ROUNDING * data.scale) ** 2
         average = max(variance[-1, 0], tiny * data.weight / data.labels.effective_rows)
         noise = np.maximum(variance / curvature, average) / data.weight
-        z = NormalDist().inv_cdf(1 - _FALSE_PATCH / 2 / np.count_nonzero(live))
+        chance = _FALSE_PATCH_BINARY if data.probabilities else _FALSE_PATCH_REAL
+        z = NormalDist().inv_cdf(1 - chance / 2 / np.count_nonzero(live))
         hurdle = np.maximum(z**2 * noise, shares * max(_LEAST_GAIN * brier, tiny))
         return _Scores(score**2 / curvature, noise, np.where(live, hurdle, np.inf), float(brier))
 

@@ -66,7 +66,7 @@ class PatchedBlend(Struct, frozen=True):
     ) -> None:
         rival, origin = self.rival_and_origin(block, blended, challenge.rival)
         if challenge.group:
-            amounts = amount * block.cells.contains(challenge.group)
+            amounts = np.where(block.cells.contains(challenge.group), amount, 0.0)
             _add_gap_by_cell(rival, origin, block.cell, amounts, total)
         else:
             low = -np.inf if challenge.side > 0 else -challenge.beyond
