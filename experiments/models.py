@@ -103,9 +103,15 @@ def model_set(split: Split, cache: Path, tolerance: float = COMPARABLE) -> Predi
     """
     names = REGRESSORS if split.is_regression else CLASSIFIERS
     every = _predictions(split, cache, "model set", names)
-    score = "brier" if split.is_regression else "accuracy"
+    scores = every.validation.to_numpy().T
+    answers = scores if split.is_regression else scores > 0.5
+    losses = np.square(answers - every.validation_labels).mean(axis=1)
+    best, second = np.sort(losses)[:2]
     kept = cc.select_models(
-        every.validation, every.validation_labels, score=score, within=tolerance
+        every.validation,
+        every.validation_labels,
+        score="brier" if split.is_regression else "accuracy",
+        within=max(tolerance, second - best),
     )
     return Predictions(split, every.origin, every.validation[kept], every.test[kept])
 
