@@ -128,6 +128,7 @@ def test_a_bad_row_is_named_or_dropped_and_counted(save, row, message):
         (CLEAN.replace("region", "regoin"), "no column 'region'. Did you mean 'regoin'"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
         (JSON_LINES[:-9], "line 3: this is not one whole JSON object"),
+        (JSON_LINES + '\n{"region":"\\ud800"}\n', "line 5: this is not one whole JSON object"),
         (b"PK\x03\x04 and no more", "cannot be opened as a workbook"),
         (b"PAR1 and no more", "cannot be read as one Parquet table"),
         (bytes(range(256)), "not text"),
@@ -148,6 +149,18 @@ def test_lines_are_counted_across_blocks_and_quoted_line_breaks(save, small_bloc
     path = save("title\n\np,note\n" + '0.5,"a\nb"\n' * 9000 + "oops,c\n0.5,d\n,e\n")
     with pytest.raises(InputError, match=r"line 18004, column 'p': 'oops'.* 2 of 9,003 rows"):
         open_file(path, ["p"]).read(["p"])
+
+
+def test_details_above_the_table_may_mention_a_column(save):
+    assert open_file(save("Model,p\n\nid,p,g\n1,0.5,a\n2,0.5,a\n"), ["p"]).columns == [
+        "id",
+        "p",
+        "g",
+    ]
+
+
+def test_a_cell_may_be_long(save):
+    assert open_file(save(f"p,note\n1,{'x' * 200_000}\n\n2,b\n"), ["p"]).read(["p"]).rows == 2
 
 
 def test_stray_quotes_lose_no_rows(save):
@@ -266,8 +279,7 @@ def test_parquet_folders_and_globs_are_one_table(partitioned):
             table.read(["p"])
         reading = table.read(["p"], attributes=["zip", "year"], drop_bad_rows=True)
         assert reading.frame.rows() == [(0.1, "007", 2024), (0.2, "007", 2024), (0.3, "120", 2024)]
-        assert table.parquet_paths(reading) is None
-        assert table.parquet_paths(table.read(labels=["y"])) == table.paths
+        assert table.is_parquet
 
 
 def test_large_inputs_come_lazily_with_the_same_rows(save, partitioned, monkeypatch, small_blocks):

@@ -16,19 +16,17 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from concilia.data.files import text
-from concilia.data.files.names import HEADER_WITHIN, distinct, find_header
+from concilia.data.files.layout import count_rows, find_rows
+from concilia.data.files.names import HEADER_WITHIN, distinct, extent_of, find_header
 from concilia.data.files.source import SAMPLE_ROWS, Batch, CsvStyle, Source
 from concilia.errors import InputError
 
 if TYPE_CHECKING:
     from _csv import Reader
 
-_LF, _CR, _QUOTE = b'\n\r"'
 _END = "\uffff"  # not a character, so no file has it for a line
 
 
@@ -65,32 +63,43 @@ class Delimited(Source):
                 lines = block.splitlines(keepends=True)
                 block, skip = b"".join(lines[skip:]), max(skip - len(lines), 0)
             if block:
-                yield block if _LF in block else block.replace(b"\r", b"\n")
+                yield block if b"\n" in block else block.replace(b"\r", b"\n")
 
     def _in_bulk(
         self, block: bytes, line: int, positions: list[int], floats: Collection[str]
     ) -> tuple[Batch, int, bytes] | None:
         """The block's rows, the next line's number and an unfinished row; None if irregular."""
-        layout = _layout(block, ord(self.style.separator), len(self.columns))
-        if layout is None:
+        shape = block, line, self.style.separator, len(self.columns)
+        counted = count_rows(*shape)
+        if not (rows := counted or find_rows(*shape)):
             return None
-        ends, lines = layout
-        rows = block[: ends[-1] + 1]
-        for as_float in [floats, ()] if floats else [()]:
-            with suppress(pl.exceptions.PolarsError, OSError, csv.Error):
-                cells = pl.read_csv(
-                    rows,
-                    has_header=False,
-                    separator=self.style.separator,
-                    schema={c: pl.Float64 if c in as_float else pl.String for c in self.columns},
-                    columns=positions,
-                )
-                if cells.height != len(ends) or _has_empty_row(cells):
-                    return None
-                last = rows[ends[-2] + 1 if len(ends) > 1 else 0 :].decode()
-                batch = Batch(cells, line + lines[:-1], last_row=next(self._reader([last])))
-                return batch, line + int(lines[-1]), block[len(rows) :]
-        return None
+        # A short row shows as a null in the last column.
+        needed = sorted({*positions, len(self.columns) - 1}) if counted else positions
+        cells = self._parse(block[: rows.size], needed, floats)
+        if cells is None or cells.height != len(rows.lines) - 1:
+            return None
+        if counted and cells[:, -1].has_nulls() and not find_rows(*shape):
+            return None
+        cells = cells[:, : len(positions)]
+        if _has_empty_row(cells):
+            return None
+        last_row = _first_rows([block[rows.last_start : rows.size].decode()], self.style.separator)
+        batch = Batch(cells, rows.lines[:-1], last_row=last_row[0][0] if last_row else ())
+        return batch, int(rows.lines[-1]), block[rows.size :]
+
+    def _parse(
+        self, rows: bytes, positions: list[int], floats: Collection[str]
+    ) -> pl.DataFrame | None:
+        try:
+            return pl.read_csv(
+                rows,
+                has_header=False,
+                separator=self.style.separator,
+                schema={name: pl.Float64 if name in floats else pl.String for name in self.columns},
+                columns=positions,
+            )
+        except (pl.exceptions.PolarsError, OSError):
+            return self._parse(rows, positions, ()) if floats else None
 
     def _row_by_row(
         self, block: bytes, first_line: int, positions: list[int]
@@ -137,6 +146,7 @@ class Delimited(Source):
 
 def open_delimited(path: Path, head: bytes, wanted: Sequence[str]) -> Delimited:
     """Find the separator and the header line under which the wanted names appear."""
+    csv.field_size_limit(max(csv.field_size_limit(), text.LONGEST_ROW))  # by default 128 kB
     lines = _lines(text.decode(head, str(path)).removeprefix("\ufeff"))
     separators, skipped = ",;\t|", 0
     if lines and (hint := re.fullmatch(r'"?sep=([ -~\t])"?[,;\s]*', lines[0], re.IGNORECASE)):
@@ -154,7 +164,6 @@ def open_delimited(path: Path, head: bytes, wanted: Sequence[str]) -> Delimited:
     start = skipped + (tables[separator][row - 1][1] if row else 0)
     padded = 0 < lines[start].count(separator) == lines[start].count(separator + " ")
     (header, length), *below = _first_rows(lines[start:], separator, padded)
-    named = max(i for i, name in enumerate(header, 1) if name.strip())
     if below and all(cells[len(header) :] == [""] for cells, _ in below[:10] if cells):
         header.append("")  # each row but the header ends with a separator
     return Delimited(
@@ -165,7 +174,7 @@ def open_delimited(path: Path, head: bytes, wanted: Sequence[str]) -> Delimited:
         CsvStyle(separator, head.startswith(codecs.BOM_UTF8)),
         [f"The header is on line {start + 1}; the lines above it were skipped."] if row else [],
         header_lines=start + length,
-        named=named,
+        named=extent_of(header),
         padded=padded,
     )
 
@@ -189,39 +198,3 @@ def _has_empty_row(cells: pl.DataFrame) -> bool:
     if not all(column.has_nulls() for column in cells):
         return False
     return cells.select(pl.all_horizontal(pl.all().is_null()).any()).item()
-
-
-def _layout(
-    block: bytes, separator: int, width: int
-) -> tuple[NDArray[np.intp], NDArray[np.intp]] | None:
-    """The byte at which each whole row ends, and the lines before each row and after the last.
-
-    None unless every row has `width` cells and ends in LF or CRLF, and quotes enclose whole cells.
-    """
-    data = np.frombuffer(block, np.uint8)
-    if block[-1] != _LF or (_CR in block and np.any((data[:-1] == _CR) & (data[1:] != _LF))):
-        return None
-    is_mark = (data == separator) | (data == _LF)
-    if quoted := _QUOTE in block:
-        is_mark |= data == _QUOTE
-    marks = every_mark = np.flatnonzero(is_mark)
-    kinds = every_kind = data.take(marks)
-    if quoted:
-        is_quote = kinds == _QUOTE
-        quotes = marks[is_quote]
-        after_closing = quotes[1::2] + 1
-        if not (
-            is_mark[quotes[::2] - 1].all()
-            and (is_mark[after_closing] | (data[after_closing] == _CR)).all()
-        ):
-            return None
-        outside = ~(np.logical_xor.accumulate(is_quote) | is_quote)
-        marks, kinds = marks[outside], kinds[outside]
-    is_end = kinds == _LF
-    last_cells = slice(width - 1, None, width)
-    ends = marks[last_cells]
-    if not (0 < len(ends) == np.count_nonzero(is_end) and is_end[last_cells].all()):
-        return None
-    if quoted and len(breaks := every_mark[every_kind == _LF]) > len(ends):
-        return ends, np.append(0, np.searchsorted(breaks, ends) + 1)
-    return ends, np.arange(len(ends) + 1)

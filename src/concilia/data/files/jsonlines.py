@@ -80,6 +80,7 @@ def _lines(block: bytes) -> list[bytes]:
 def _record(line: bytes) -> dict[str, object] | None:
     with suppress(ValueError, RecursionError):
         if isinstance(record := json.loads(line), dict):
+            _encode([record])  # fails on half a surrogate pair, which json lets through
             return record
     return None
 

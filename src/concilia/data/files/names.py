@@ -35,6 +35,7 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header 
     if not filled:
         return None
     width = Counter(map(len, reversed(filled.values()))).most_common(1)[0][0]
+    extent = Counter(map(extent_of, reversed(filled.values()))).most_common(1)[0][0]
 
     def spans(row: Sequence[str]) -> bool:
         return max(width, 2) < 2 * sum(bool(cell.strip()) for cell in row) <= 2 * width + 2
@@ -51,10 +52,11 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header 
             fold(typed) in folded or (_is_pattern(typed) and bool(_find(typed, row)))
             for typed in wanted
         )
+        plausible = spans(row) and extent_of(row) >= extent
         # A mistyped name may well equal some cell, which must not turn that row into the header.
         if index <= data_start or matched == len(wanted):
-            candidates.append(Header(matched, spans(row), -index, len(row)))
-        if matched == len(wanted) and spans(row):
+            candidates.append(Header(matched, plausible, -index, len(row)))
+        if matched == len(wanted) and plausible:
             break
     return max(candidates)
 
@@ -99,6 +101,11 @@ def free_name(name: str, taken: Iterable[str]) -> str:
 def fold(name: str) -> str:
     """A name without regard to case, spaces and underscores."""
     return re.sub(r"[\s_]", "", _lower(name))
+
+
+def extent_of(row: Sequence[str]) -> int:
+    """The number of cells up to the last filled one."""
+    return max(position for position, cell in enumerate(row, 1) if cell.strip())
 
 
 def _lower(name: str) -> str:

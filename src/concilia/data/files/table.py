@@ -28,7 +28,6 @@ class Reading:
     rows: int
     dropped: int
     notes: list[str]
-    verbatim: bool = False  # the input's own Parquet files hold these very rows and types
 
 
 @dataclass(frozen=True)
@@ -118,8 +117,7 @@ class TableFile:
             except WrongGuess as wrong:
                 roles[wrong.args[0]] = Role.TEXT
                 continue
-            verbatim = not cleaner.bad and self._is_typed(roles, sample)
-            return Reading(frame, cleaner.rows, cleaner.bad, cleaner.notes(), verbatim)
+            return Reading(frame, cleaner.rows, cleaner.bad, cleaner.notes())
 
     def extend(
         self,
@@ -165,10 +163,6 @@ class TableFile:
                 hashlib.file_digest(file, lambda: digest)
         return digest.hexdigest()
 
-    def parquet_paths(self, reading: Reading) -> list[Path] | None:
-        """Files in which other processes find the reading's rows, needing only a cast; or None."""
-        return [path.absolute() for path in self.paths] if reading.verbatim else None
-
     def _own(self, typed: Sequence[str]) -> list[str]:
         return [column for name in typed for column in self.match(name)]
 
@@ -199,7 +193,7 @@ class TableFile:
         rows = source.height()
         if spool.bytes_in(sample.select(casts)) * rows <= spool.MEMORY_BYTES * sample.height:
             return None
-        return Reading(source.scan.select(casts), rows, 0, [], verbatim=True)
+        return Reading(source.scan.select(casts), rows, 0, [])
 
     def _layout(self, cleaner: Cleaner) -> Layout:
         source, style = self._source, self._source.style

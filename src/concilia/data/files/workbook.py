@@ -1,5 +1,6 @@
 """Excel workbooks."""
 
+import logging
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import time
@@ -12,6 +13,9 @@ import polars as pl
 from concilia.data.files.names import HEADER_WITHIN, distinct, find_header
 from concilia.data.files.source import SAMPLE_ROWS, Batch, Source
 from concilia.errors import InputError
+
+# It would warn of every empty column on the terminal.
+logging.getLogger("fastexcel").addHandler(logging.NullHandler())
 
 
 @dataclass(eq=False, kw_only=True)
