@@ -14,14 +14,12 @@ from functools import cached_property, partial
 from statistics import NormalDist
 
 import numpy as np
-from msgspec import Struct
 from numpy.typing import NDArray
 
 from concilia.data.block import Block
 from concilia.data.dataset import Dataset
-from concilia.data.inputs import Bounds
-from concilia.data.kernels import Floats, kernel
-from concilia.reconcile.blend_sums import error_sums
+from concilia.data.kernels import Floats
+from concilia.reconcile.blend_sums import Blend, Products, products
 
 Mask = NDArray[np.bool_]
 
@@ -30,19 +28,6 @@ _PRIOR_SPREAD = 0.25  # How far a weight is expected to lie from the peers' aver
 _FALSE_ENTRY = 0.1  # The chance that any useless outsider stays.
 _FREE_CHI_SQUARE = 6.0  # Two degrees of freedom exceed this by chance one time in twenty.
 _SAME = 1e-12  # A mean square this small, relative to its terms, is rounding.
-
-
-class Blend(Struct, frozen=True):
-    weights: tuple[float, ...]
-    intercept: float
-
-    def apply(self, block: Block, bounds: Bounds) -> Floats:
-        """clip(intercept + Σ weight·score). Models without weight are not read."""
-        total = np.full(block.rows, self.intercept)
-        for model, weight in enumerate(self.weights):
-            if weight:
-                _add_scaled(block.score(model), weight, total)
-        return np.clip(total, bounds.low, bounds.high, out=total)
 
 
 @dataclass(frozen=True)
@@ -60,11 +45,11 @@ class Errors:
 
     @classmethod
     def of(cls, data: Dataset) -> "Errors":
-        sums = data.blocks.sum(partial(error_sums, data.labels.mean))
-        units = np.append(np.full(len(sums.products) - 1, data.scale), 1.0)
-        products = sums.products / data.weight / np.outer(units, units)
+        sums = data.blocks.sum(partial(_error_products, data.labels.mean))
+        units = np.append(np.full(len(sums.pairs) - 1, data.scale), 1.0)
+        means = sums.pairs / data.weight / np.outer(units, units)
         tilt_noise = sums.tilt_noise / data.weight**2 / data.scale**4
-        return cls(products, tilt_noise, data.labels.effective_rows, data.labels.mean, data.scale)
+        return cls(means, tilt_noise, data.labels.effective_rows, data.labels.mean, data.scale)
 
     @property
     def briers(self) -> Floats:
@@ -233,7 +218,6 @@ def _nonnegative(design: Floats, target: Floats, allowed: Mask) -> Floats:
     return weights
 
 
-@kernel
-def _add_scaled(scores: Floats, weight: float, total: Floats) -> None:
-    for row in range(len(scores)):
-        total[row] += weight * scores[row]
+def _error_products(mean_label: float, block: Block) -> Products:
+    labels = block.labels()
+    return products(block.scores(), labels, labels - mean_label, block.weights())

@@ -1,37 +1,45 @@
-"""The sums of products from which the blend, and then its patches, are solved."""
+"""The blend on rows: its value, and the sums of products from which it is solved."""
 
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from concilia.data.block import Block
+from concilia.data.inputs import Bounds
 from concilia.data.kernels import Floats, floats, kernel, summing_kernel
 
-_CHUNK = 512  # Rows that stay in the fastest caches while every product is taken.
+# Rows that stay in the fastest caches while every product is taken. A power of two would make
+# the columns compete for the same cache lines.
+_CHUNK = 264
 
 
-class ErrorSums(NamedTuple):
-    products: Floats  # Σ w·u·v, for u and v among each model's error, y − ȳ and 1.
-    tilt_noise: Floats  # Σ (w·error·(score − ȳ))², by model: the variance of a fitted slope.
+class Blend(Struct, frozen=True):
+    weights: tuple[float, ...]
+    intercept: float
+
+    def apply(self, block: Block, bounds: Bounds) -> Floats:
+        """clip(intercept + Σ weight·score)."""
+        limits = float(bounds.low), float(bounds.high)
+        return floats(_blend(block.scores(), floats(self.weights), self.intercept, *limits))
 
 
-def error_sums(mean_label: float, block: Block) -> ErrorSums:
-    scores, labels, weights = block.scores(), block.labels(), block.weights()
-    return ErrorSums(
-        products(scores, labels, labels - mean_label, weights),
-        _tilt_noise(scores, labels, weights, mean_label),
-    )
+class Products(NamedTuple):
+    """With u each column minus the origin, and t the target."""
+
+    pairs: Floats  # Σ w·a·b, for a and b among the u, t and 1.
+    tilt_noise: Floats  # Σ (w·u·(u + t))²: for an error u, the variance of a fitted slope.
 
 
-def products(columns: Floats, origin: Floats, target: Floats, weights: Floats) -> Floats:
-    """Σ w·u·v, for u and v among each of the `columns` minus `origin`, `target` and 1."""
+def products(columns: Floats, origin: Floats, target: Floats, weights: Floats) -> Products:
     size = len(columns) + 2
-    lower = _products(floats(columns), floats(origin), floats(target), weights)[:size, :size]
-    return np.tril(lower) + np.tril(lower, -1).T
+    padded, tilt_noise = _products(floats(columns), floats(origin), floats(target), weights)
+    lower = np.tril(padded[:size, :size])
+    return Products(lower + np.tril(lower, -1).T, tilt_noise)
 
 
 def by_model(block: Block) -> Block:
-    """The block with a row-major matrix of scores turned round, three times as fast as by NumPy."""
+    """The block with a row-major matrix of scores turned round, far faster than by NumPy."""
     scores = block.raw_scores
     if isinstance(scores, np.ndarray) and scores.dtype.kind == "f" and scores.flags.f_contiguous:
         return block.replace(raw_scores=_transpose(floats(scores.T)))
@@ -39,36 +47,57 @@ def by_model(block: Block) -> Block:
 
 
 @kernel
+def _blend(scores: Floats, weights: Floats, intercept: float, low: float, high: float) -> Floats:
+    out = np.full(scores.shape[1], intercept)
+    for start in range(0, len(out), 8 * _CHUNK):
+        rows = slice(start, start + 8 * _CHUNK)
+        total = out[rows]
+        for model, weight in enumerate(weights):
+            score = scores[model, rows]
+            for row in range(len(total) if weight else 0):
+                total[row] += weight * score[row]
+        for row in range(len(total)):
+            raised = total[row] if total[row] > low else low
+            total[row] = raised if raised < high else high
+    return out
+
+
+@kernel
 def _transpose(by_row: Floats) -> Floats:
-    out = np.empty((by_row.shape[1], len(by_row)))
-    for start in range(0, len(by_row), 128):
-        source = by_row[start : start + 128]
-        for model in range(len(out)):
-            target = out[model, start : start + 128]
-            for row in range(len(target)):
-                target[row] = source[row, model]
+    rows, models = by_row.shape
+    out = np.empty((models, rows))
+    for first in range(0, models, 12):  # The cache can follow only so many columns at once.
+        source, target = by_row[:, first : first + 12], out[first : first + 12]
+        for row in range(rows):
+            for model in range(len(target)):
+                target[model, row] = source[row, model]
     return out
 
 
 @summing_kernel
-def _products(columns: Floats, origin: Floats, target: Floats, weights: Floats) -> Floats:
+def _products(
+    columns: Floats, origin: Floats, target: Floats, weights: Floats
+) -> tuple[Floats, Floats]:
     count = len(columns)
     size = (count + 4) // 3 * 3  # Padded with zeros to whole tiles.
-    sums, chunk, roots = np.zeros((size, size)), np.zeros((size, _CHUNK)), np.empty(_CHUNK)
+    sums, tilt_noise, chunk = np.zeros((size, size)), np.zeros(count), np.zeros((size, _CHUNK))
+    aims, roots = chunk[count], chunk[count + 1]
     for start in range(0, len(weights), _CHUNK):
-        stop = min(start + _CHUNK, len(weights))
-        weight, zero, aim = weights[start:stop], origin[start:stop], target[start:stop]
+        rows = slice(start, start + _CHUNK)
+        weight, zero, aim = weights[rows], origin[rows], target[rows]
         for row in range(len(weight)):
             roots[row] = np.sqrt(weight[row])
-            chunk[count, row], chunk[count + 1, row] = roots[row] * aim[row], roots[row]
+            aims[row] = roots[row] * aim[row]
         for column in range(count):
-            values, scaled = columns[column, start:stop], chunk[column]
+            values, scaled, tilt = columns[column, rows], chunk[column], 0.0
             for row in range(len(values)):
-                scaled[row] = roots[row] * (values[row] - zero[row])
+                scaled[row] = offset = roots[row] * (values[row] - zero[row])
+                tilt += (offset * (offset + aims[row])) ** 2
+            tilt_noise[column] += tilt
         for first in range(0, size, 3):
             for second in range(0, first + 1, 3):
-                _add_tile(chunk, stop - start, first, second, sums)
-    return sums
+                _add_tile(chunk, len(weight), first, second, sums)
+    return sums, tilt_noise
 
 
 @summing_kernel
@@ -83,14 +112,3 @@ def _add_tile(chunk: Floats, rows: int, i: int, j: int, sums: Floats) -> None:
         cx, cy, cz = cx + c * x, cy + c * y, cz + c * z
     for place, total in enumerate((ax, ay, az, bx, by, bz, cx, cy, cz)):
         sums[i + place // 3, j + place % 3] += total
-
-
-@summing_kernel
-def _tilt_noise(scores: Floats, labels: Floats, weights: Floats, mean_label: float) -> Floats:
-    sums = np.zeros(len(scores))
-    for model in range(len(scores)):
-        score, total = scores[model], 0.0
-        for row in range(len(score)):
-            total += (weights[row] * (score[row] - labels[row]) * (score[row] - mean_label)) ** 2
-        sums[model] = total
-    return sums

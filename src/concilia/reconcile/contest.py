@@ -30,7 +30,7 @@ from concilia.reconcile.contest_patches import (
     moved_weights,
 )
 
-_GAP_SIZES = np.array([0.0, 1.0, 2.0])  # In root mean squares of the rival's gap to the blend.
+_GAP_SIZES = np.array([0.0, 1.5])  # In root mean squares of the rival's gap to the blend.
 # The chance that a round patches a blend that is right. Real-valued labels may have heavy tails,
 # which make a false patch dearer.
 _FALSE_PATCH_BINARY, _FALSE_PATCH_REAL = 0.05, 0.01
@@ -165,7 +165,7 @@ def _gap_products(
 ) -> tuple[Floats, Floats]:
     blended, weights = fit.blended(block), block.weights()
     gaps = floats(fit.gaps(block, blended, challenges))
-    sums = products(gaps, np.zeros(block.rows), block.labels() - blended, weights)
+    sums = products(gaps, np.zeros(block.rows), block.labels() - blended, weights).pairs
     least = np.array([0.0 if c.rival == "shift" else rounding for c in challenges])
     return sums, moved_weights(gaps, weights, least)
 

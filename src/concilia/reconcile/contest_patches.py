@@ -10,7 +10,7 @@ from concilia.data.block import Block
 from concilia.data.cells import Index
 from concilia.data.inputs import Bounds
 from concilia.data.kernels import Floats, floats, kernel, summing_kernel
-from concilia.reconcile.blend import Blend
+from concilia.reconcile.blend_sums import Blend
 
 # A model, by its place; the mean label, which tests the blend's calibration; or a plain shift.
 Rival = int | Literal["mean", "shift"]
@@ -47,7 +47,7 @@ class PatchedBlend(Struct, frozen=True):
         return np.clip(patched, self.bounds.low, self.bounds.high, out=patched)
 
     def blended(self, block: Block) -> Floats:
-        return floats(self.blend.apply(block, self.bounds))
+        return self.blend.apply(block, self.bounds)
 
     def unclipped(self, block: Block, blended: Floats) -> Floats:
         total = blended.copy()
