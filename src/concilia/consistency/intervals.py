@@ -12,7 +12,7 @@ import polars as pl
 
 from concilia.consistency.quantile_path import beliefs_on_path
 from concilia.consistency.quantile_regression import Shrunk, shrunk_shifts
-from concilia.consistency.quantile_residuals import Residuals, bare, labels_and_weights
+from concilia.consistency.quantile_residuals import Residuals, bare, labels_and_weights, pinball
 from concilia.consistency.shifts import MeanCorrection
 from concilia.data.block import Block
 from concilia.data.dataset import Dataset, check
@@ -26,6 +26,9 @@ from concilia.estimator import Estimator, Model, Step
 
 _NARROWEST_PAIR = 0.1  # Of the mean error. A factor could not widen bounds that coincide.
 _LEAST_FACTOR = 1e-4  # An error of zero has no logarithm.
+# Leaving a row out of the shifts does not undo its say in which groups have one. In simulations
+# that cost up to two rows of coverage.
+_SPARE_ROWS = 2
 _PADDING = 1e-9  # Keeps labels that tie with a bound inside it, whatever the rounding.
 
 
@@ -149,23 +152,34 @@ def _log_factors(data: Dataset, least_reach: float, coverage: float, level: floa
     unitless = replace(data, blocks=scores, scale=1.0, label_span=Span(0, 0))
     residuals = Residuals.of(unitless, coverage)
     fit = shrunk_shifts(residuals)
-    left_out = partial(_left_out, fit, _influences(data, fit), coverage)
+    left_out = partial(_left_out, fit, _influences(residuals, fit), coverage)
     scores, span = residuals.data.blocks.filter(left_out)
+    if np.isfinite(fit.penalty[1:]).any():
+        level = min(level + _SPARE_ROWS / data.labels.effective_rows, 1.0)
     (margin,) = quantiles(scores, labels_and_weights, [level], span)
     logs = residuals.restore(fit.shifts)
     logs[0] += margin * residuals.unit + _PADDING
     return logs
 
 
-def _influences(data: Dataset, fit: Shrunk) -> Floats:
+def _influences(residuals: Residuals, fit: Shrunk) -> Floats:
     """How far a unit of one row's pull moves each group's shift.
 
     Each group is taken by itself. Overlapping groups share the move between them, so the sum
     errs on the wide side. Everyone's shift moves all scores alike, which the margin undoes.
     """
+    data = residuals.data
+    before, after = data.blocks.sum(partial(_losses, fit.shifts, residuals.quantile))
+    density = before / after if after else 1.0  # The scores crowd together as the loss falls.
     others = np.maximum(data.group_weights - data.weight / data.labels.effective_rows, 0)
     outside = 1 - data.group_weights / data.weight
-    return np.append(0.0, outside[1:] / (others + fit.penalty)[1:])
+    return np.append(0.0, outside[1:] / (density * others + fit.penalty)[1:])
+
+
+def _losses(shifts: Floats, coverage: float, block: Block) -> tuple[float, float]:
+    scores, weights = block.labels(), block.weights()
+    shifted = scores - block.cells.effects(shifts).take(block.cell)
+    return pinball(scores, weights, coverage), pinball(shifted, weights, coverage)
 
 
 def _left_out(fit: Shrunk, influences: Floats, coverage: float, block: Block) -> tuple[Block, Span]:

@@ -11,6 +11,7 @@ from concilia.consistency.quantile_residuals import (
     bare,
     is_due_to_store,
     labels_and_weights,
+    pinball,
 )
 from concilia.consistency.shifts import Shift
 from concilia.data.block import Block
@@ -61,9 +62,7 @@ def patch_quantiles(residuals: Residuals, tolerance: float) -> Patched:
 
 
 def _standing(quantile: float, block: Block) -> tuple[Sides, float]:
-    residuals = block.labels()
-    losses = np.maximum(quantile * residuals, (quantile - 1) * residuals)
-    return Sides.of(block), float(np.einsum("i,i", losses, block.weights()))
+    return Sides.of(block), pinball(block.labels(), block.weights(), quantile)
 
 
 def _members(group: int, block: Block) -> tuple[Block, Span]:

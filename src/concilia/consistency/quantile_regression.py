@@ -16,9 +16,10 @@ from concilia.errors import InputError
 _MOST_EXACT_STEPS = 250
 _MOST_SHRUNK_STEPS = 60
 _CAUTION = 0.5
+_ROOM = 1
 _LAST_LOOKS = 2
 _RESUMED_SMOOTHING = 1e-4
-_STEPS_BETWEEN_LOOKS = 4
+_STEPS_BETWEEN_LOOKS = 8
 
 
 class Shrunk(NamedTuple):
@@ -63,25 +64,37 @@ def shrunk_shifts(residuals: Residuals) -> Shrunk:
     depth = data.grouping.depth
     for order in [*range(1, depth + 1)] + [depth] * _LAST_LOOKS:
         path.survey()
-        more = _wanted_variances(data, path.excess(), noise, order)
+        more = _wanted_variances(residuals, path.excess(), noise, order)
         if more.any():
-            variances += more
+            variances += _ROOM * more
             penalty = ratio(noise / data.group_weights, variances)
             path.smoothing = max(path.smoothing, _RESUMED_SMOOTHING)
-            _settle(path, data, penalty, close_enough, _STEPS_BETWEEN_LOOKS)
+            _settle(path, data, penalty, 2 * close_enough, _STEPS_BETWEEN_LOOKS)
     if variances.any() and not _is_settled(path, penalty, close_enough):
         _settle(path, data, penalty, close_enough, _MOST_SHRUNK_STEPS)
     return Shrunk(path.shifts, np.where(_is_free(penalty), penalty, np.inf), path.smoothing)
 
 
-def _wanted_variances(data: Dataset, excess: Floats, noise: Floats, order: int) -> Floats:
+def _wanted_variances(residuals: Residuals, excess: Floats, noise: Floats, order: int) -> Floats:
     """For the groups up to an order. Everyone needs none: that shift is free from the start."""
-    groups = np.count_nonzero(data.grouping.order_of_group <= order)
+    grouping, weights = residuals.data.grouping, residuals.data.group_weights
+    groups = np.count_nonzero(grouping.order_of_group <= order)
+    score = weights * _as_if_normal(excess / weights, residuals.quantile)
     # In standard units the density is one, so a group's curvature is its weight.
-    evidence = Evidence(*np.array([excess, data.group_weights, noise])[:, np.newaxis, :groups])
+    evidence = Evidence(*np.array([score, weights, noise])[:, np.newaxis, :groups])
     variances = np.zeros(len(noise))
-    variances[1:groups] = unexplained_variances(data.grouping, evidence, _CAUTION)[0, 1:]
+    variances[1:groups] = unexplained_variances(grouping, evidence, _CAUTION)[0, 1:]
     return variances
+
+
+def _as_if_normal(excess: Floats, quantile: float) -> Floats:
+    """The size of the error that is as unlikely for a normal mean as `excess` is for a binomial.
+
+    Without this, a group of two rows that both miss the 0.9 quantile would be 4.2 errors off.
+    """
+    shares = np.clip([quantile - excess, 1 - quantile + excess], 1e-300, 1)
+    divergence = (shares * np.log(shares / [[quantile], [1 - quantile]])).sum(axis=0)
+    return np.sqrt(2 * quantile * (1 - quantile) * np.abs(divergence))
 
 
 def _settle(path: Path, data: Dataset, penalty: Floats, close_enough: Floats, steps: int) -> None:

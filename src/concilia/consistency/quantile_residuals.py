@@ -68,6 +68,12 @@ class Sides(NamedTuple):
         return np.clip(wanted, self.above, self.not_below) - wanted
 
 
+def pinball(residuals: Floats, weights: Floats, quantile: float) -> float:
+    """The weighted sum of the loss that the q-quantile minimises."""
+    losses = np.maximum(quantile * residuals, (quantile - 1) * residuals)
+    return float(np.einsum("i,i", losses, weights))
+
+
 def labels_and_weights(block: Block) -> tuple[Floats, Floats]:
     return block.labels(), block.weights()
 
