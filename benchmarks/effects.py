@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from econml._cate_estimator import LinearCateEstimator
 from econml.score import RScorer
 from sklearn.ensemble import HistGradientBoostingClassifier as BoostedClassifier
 from sklearn.ensemble import HistGradientBoostingRegressor as Boosted
@@ -33,18 +34,17 @@ NOT_FEATURES = (
 BOOSTING = {"max_depth": 3, "max_iter": 60, "early_stopping": False, "random_state": 0}
 
 
-class Fitted:
-    """An estimator of effects in the form that RScorer takes."""
+class Fitted(LinearCateEstimator):
+    """A function of the covariates, in the form that RScorer takes."""
 
-    def __init__(self, effect):
-        self.const_marginal_effect = effect
+    def __init__(self, estimate):
+        self.estimate = estimate
 
+    def fit(self):
+        raise NotImplementedError
 
-class Given:
-    """Estimates that were computed beforehand, so that neither side is timed predicting them."""
-
-    def __init__(self, estimates):
-        self.const_marginal_effect = lambda X: estimates
+    def const_marginal_effect(self, X):
+        return self.estimate(X)
 
 
 def matrix(frame):
@@ -99,7 +99,7 @@ def r_scorer(X, treatment, y, models, outcome_model=None, propensity_model=None)
         discrete_treatment=True,
         random_state=0,
     )
-    return scorer.fit(y, treatment.astype(int), X=X).ensemble(models)
+    return scorer.fit(y, treatment.astype(int), X=X).ensemble(models)[0]
 
 
 def errors_of_methods(X, treatment, y, effect, parts, pairs, **nuisance):
@@ -189,7 +189,8 @@ def speed(data):
         treatment, y, effect = simulate(X, random, 1, "smooth")
         P = effect[:, np.newaxis] + 0.2 * random.normal(size=(size, 3))
         ours = cc.CateReconciler(outcome_model=outcome, propensity_model=propensity)
-        given = list(map(Given, P.T))
+        # Computed beforehand, so that neither side is timed predicting.
+        given = [Fitted(lambda X, estimates=estimates: estimates) for estimates in P.T]
         time.sleep(0.2)  # Idle threads of the other side spin for a while.
         fast = seconds(lambda: ours.fit(P, y, treatment, X))  # noqa: B023
         slow = seconds(lambda: r_scorer(X, treatment, y, given, outcome, propensity))  # noqa: B023

@@ -12,7 +12,7 @@ from msgspec import Struct
 from concilia.data.block import Block
 from concilia.data.inputs import Inputs
 from concilia.data.kernels import Floats
-from concilia.data.replay import judge_new_rows, prepare, replay
+from concilia.data.replay import compute, judge_new_rows, prepare, replay
 from concilia.data.settings import check_whole
 from concilia.data.table import bind
 from concilia.errors import InputError, NotFittedError
@@ -108,6 +108,12 @@ class Estimator(Result, Generic[Fitted]):
         if not found:
             raise InputError(f"The input has no row {row}, counting from 0.")
         steps = list(model.steps(prepare(table.roles, model.inputs, found[0])[0]))
+        # Step by step, the additions come in another order, which can change the last digit.
+        exact = compute(table.roles, model.inputs, model.fill, len(model.outputs), found[0])
+        last = {step.output: place for place, step in enumerate(steps)}
+        for output, (value,) in zip(model.outputs, exact, strict=True):
+            if np.isclose(steps[last[output]].value, value, rtol=1e-9):
+                steps[last[output]] = steps[last[output]]._replace(value=value)
         frame = pl.DataFrame(steps, ["step", "value", "output"], orient="row")
         change = pl.col("value") - pl.col("value").shift(fill_value=0.0).over("output")
         columns = ["output"] * (frame["output"].n_unique() > 1)

@@ -15,8 +15,7 @@ from dask.sizeof import sizeof
 from concilia.data.block import Block
 from concilia.data.blocks import Blocks, Sums, add, merge_small, unchanged
 from concilia.data.columns import LazyColumn, by_frame, columns_of
-from concilia.data.kernels import Floats
-from concilia.data.table import Roles, Table
+from concilia.data.table import Outputs, Roles, Table
 from concilia.errors import InputError
 
 _FAN_IN = 16
@@ -56,12 +55,13 @@ def cluster_table(roles: Roles, columns: Sequence[LazyColumn]) -> Table:
     if len({part.npartitions for part in parts}) > 1:
         raise InputError("The Dask inputs are partitioned differently. Take them from one frame.")
     joined = dd.concat(parts, axis=1, ignore_unknown_divisions=True) if parts[1:] else parts[0]
-    frame = joined[[str(key) for key in range(len(columns))]].optimize()
-    starts = [0, *accumulate(frame.map_partitions(len).compute())]
+    frame = joined[[str(key) for key in range(len(columns))]]
+    # Optimising may merge partitions, so it comes before they are counted.
+    fused = frame.optimize()
+    starts = [0, *accumulate(fused.map_partitions(len).compute())]
     cut = delayed(partial(_cut, roles))
-    partitions = [cut(*pair) for pair in zip(frame.to_delayed(), starts, strict=False)]
-    deliver = partial(_distributed_outputs, roles, frame, starts)
-    return Table(roles, ClusterBlocks(partitions), deliver=deliver)
+    partitions = [cut(*pair) for pair in zip(fused.to_delayed(), starts, strict=False)]
+    return Table(roles, ClusterBlocks(partitions), deliver=partial(_lazy_outputs, roles, frame))
 
 
 def _cut(roles: Roles, partition: pd.DataFrame, start: int) -> list[Block]:
@@ -87,17 +87,16 @@ def _add_on_workers(sums: list[Delayed]) -> Any:
     return sums[0].compute()
 
 
-def _distributed_outputs(
-    roles: Roles,
-    frame: dd.DataFrame,
-    starts: list[int],
-    compute: Callable[[Block], Floats],
-    names: Sequence[str],
-) -> Any:
-    def outputs(partition: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
-        blocks = _cut(roles, partition, starts[partition_info["number"]])
-        values = np.hstack([np.empty((len(names), 0)), *map(compute, blocks)])
-        return pd.DataFrame(values.T, index=partition.index, columns=list(names))
+def _lazy_outputs(roles: Roles, frame: dd.DataFrame, wanted: Outputs) -> Any:
+    """With the index and partitions of the input, so that it can be assigned to the input."""
+    names = list(wanted.names)
 
-    result = frame.map_partitions(outputs, meta=dict.fromkeys(names, "float64"))
+    def outputs(partition: pd.DataFrame) -> pd.DataFrame:
+        start = partition["row"].iloc[0] if len(partition) else 0
+        blocks = _cut(roles, partition.drop(columns="row"), start)
+        values = np.hstack([np.empty((len(names), 0)), *map(wanted.compute, blocks)])
+        return pd.DataFrame(values.T, index=partition.index, columns=names)
+
+    rows = frame.assign(row=1)["row"].cumsum() - 1 if wanted.by_position else 0
+    result = frame.assign(row=rows).map_partitions(outputs, meta=dict.fromkeys(names, "float64"))
     return result[names[0]] if len(names) == 1 else result

@@ -13,7 +13,7 @@ from concilia.data.factors import factorize
 from concilia.data.inputs import Inputs
 from concilia.data.kernels import Floats
 from concilia.data.survey import Ranges, as_numbers, score_columns
-from concilia.data.table import Roles, Table
+from concilia.data.table import Outputs, Roles, Table
 from concilia.errors import DataWarning, InputError
 
 # Writes a block's outputs into `out[0]`, `out[1]`, ..., each a contiguous vector of its rows.
@@ -39,12 +39,16 @@ class UnseenLevelWarning(DataWarning):
         )
 
 
-def replay(table: Table, inputs: Inputs, fill: Fill, outputs: Sequence[str]) -> Any:
+def replay(
+    table: Table, inputs: Inputs, fill: Fill, outputs: Sequence[str], by_position: bool = False
+) -> Any:
     """An array of shape (rows,) or (rows, outputs); for a lazy input, a lazy result of its kind."""
     roles = table.roles
     if table.deliver is not None:
         judge_new_rows(table, inputs)
-        return table.deliver(partial(compute, roles, inputs, fill, len(outputs)), outputs)
+        return table.deliver(
+            Outputs(outputs, partial(compute, roles, inputs, fill, len(outputs)), by_position)
+        )
     assert table.rows is not None
     out = np.empty((len(outputs), table.rows))
 

@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from threading import Lock
@@ -13,8 +13,7 @@ import polars as pl
 from concilia.data.block import Block, Piece
 from concilia.data.blocks import Blocks, LocalBlocks, block_rows
 from concilia.data.columns import LazyColumn, by_frame
-from concilia.data.kernels import Floats
-from concilia.data.table import Roles, Table
+from concilia.data.table import Outputs, Roles, Table
 from concilia.errors import InputError
 
 MOST_BYTES_IN_MEMORY = 256 << 20  # For each `filter`; up to three are alive at once.
@@ -33,7 +32,7 @@ def stream_table(roles: Roles, columns: Sequence[LazyColumn]) -> Table:
         frame.select(pl.selectors.by_name(name).alias(key) for key, name in picked)
         for frame, picked in by_frame(columns)
     ]
-    joined = pl.concat(parts, how="horizontal", strict=True) if len(parts) > 1 else parts[0]
+    joined = pl.concat(parts, how="horizontal")
     frame = joined.select(map(str, range(len(columns))))
     blocks = StreamBlocks(_Batches(frame, block_rows(len(roles.models))), partial(_load, roles))
     return Table(roles, blocks, deliver=partial(_lazy_outputs, roles, frame))
@@ -65,16 +64,16 @@ def _load(roles: Roles, item: tuple[int, pl.DataFrame]) -> Block:
     return roles.assemble(start, pieces[: len(roles.models)], pieces[len(roles.models) :])
 
 
-def _lazy_outputs(
-    roles: Roles, frame: pl.LazyFrame, compute: Callable[[Block], Floats], names: Sequence[str]
-) -> pl.LazyFrame:
-    schema = dict.fromkeys(names, pl.Float64)
+def _lazy_outputs(roles: Roles, frame: pl.LazyFrame, wanted: Outputs) -> pl.LazyFrame:
+    schema = dict.fromkeys(wanted.names, pl.Float64)
 
     def outputs(batch: pl.DataFrame) -> pl.DataFrame:
         if batch.is_empty():
             return pl.DataFrame(schema=schema)
         blocks = roles.cut(batch.drop("row").get_columns(), batch["row"][0])
-        return pl.DataFrame(list(np.hstack([compute(block) for block in blocks])), schema=schema)
+        return pl.DataFrame(
+            list(np.hstack([wanted.compute(block) for block in blocks])), schema=schema
+        )
 
     return frame.with_row_index("row").map_batches(
         outputs,

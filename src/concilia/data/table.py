@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,8 +18,13 @@ from concilia.errors import InputError
 
 MOST_MODELS = 1_000
 
-# Given how to compute a block's (outputs, rows) array, and the outputs' names: a lazy result.
-Deliver = Callable[[Callable[[Block], Floats], Sequence[str]], Any]
+
+class Outputs(NamedTuple):
+    """What a lazy result should hold."""
+
+    names: Sequence[str]
+    compute: Callable[[Block], Floats]  # A block's (outputs, rows) array.
+    by_position: bool  # Whether it reads `block.start`, which a cluster has to count.
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,9 @@ class Table:
     roles: Roles
     blocks: Blocks
     rows: int | None = None  # Known beforehand only in memory.
-    deliver: Deliver | None = None  # For inputs whose predictions should stay lazy.
+    deliver: Callable[[Outputs], Any] | None = (
+        None  # For inputs whose predictions should stay lazy.
+    )
     first_row: int = 0  # Where errors start counting, if this is one batch of a longer input.
 
     def without_groups(self) -> "Table":

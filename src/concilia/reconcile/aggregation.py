@@ -40,7 +40,13 @@ def aggregate(
         "random_model": partial(_copy, int(np.random.default_rng(seed).integers(len(models)))),
     }
     bounds = Bounds(0.0, 1.0) if method == "mode" and threshold is None else Bounds()
-    return replay(table, Inputs(models, table.roles.named, bounds), fills[method], ["prediction"])
+    return replay(
+        table,
+        Inputs(models, table.roles.named, bounds),
+        fills[method],
+        ["prediction"],
+        method == "randomized",
+    )
 
 
 def fill_mean(block: Block, out: Floats) -> None:

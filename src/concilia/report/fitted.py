@@ -62,14 +62,15 @@ def _matches(estimator: Any, matches: list[records.NamedMatch], loss: str) -> Do
         for names, match in matches
         for r in match.rounds
     )
-    shown = transcript.drop("first", "second", "side", *["match"] * (len(matches) == 1))
+    implied = ["first", "second", *["match"] * (len(matches) == 1)]
+    shown = transcript.drop(*implied, "side")
     text = "On the fitting rows; round 0 is the start of a match."
     sections = [
         Section("Round by round", text, _round_charts(matches, loss), shown, in_terminal=True),
         Section(
             "The patches", "In this order." if rounds else "None was needed.", sentences=sentences
         ),
-        Section("Certificate", _CERTIFICATE, table=estimator.certificate_),
+        Section("Certificate", _CERTIFICATE, table=estimator.certificate_.drop(implied)),
     ]
     figures = {"transcript": transcript, "certificate": estimator.certificate_}
     return Document("", [(WHAT_CHANGED, answer)], sections, figures=figures)
@@ -111,10 +112,10 @@ def _consensus(model: Settlement, loss: str) -> Document:
     answer = f"Everyone now gets one answer: a blend of {series(terms)}"
     answer += f", then {series(after)}." if after else "."
     sentences = tuple(
-        f"For {rows} ({percent(share)} of the rows), add {number(shift)}."
+        f"{rows}: add {number(shift)}. That moves {percent(share)} of the rows."
         if towards is None
-        else f"For {rows} ({percent(share)} of the rows), move {percent(abs(fraction))} of the gap "
-        f"{'towards' if fraction > 0 else 'away from'} {towards}."
+        else f"{rows}: move {'towards' if fraction > 0 else 'away from'} {towards} by "
+        f"{percent(abs(fraction))} of the gap. That moves {percent(share)} of the rows."
         for rows, towards, fraction, shift, share, _ in patches.rows()
     )
     chart = charts.dots(

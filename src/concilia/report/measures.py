@@ -115,7 +115,7 @@ def _most_affected(found: Multiplicity) -> tuple[str, pl.DataFrame]:
 
 
 def describe_audit(audit: Audit) -> Document:
-    table = audit.table.sort("flagged", descending=True, maintain_order=True)
+    table = audit.table.sort(~pl.col("flagged"), "too_small", maintain_order=True)
     pictures = [
         _errors_chart({"error": audit}, table["group"].head(charts.MOST_DOT_ROWS).to_list())
     ]
@@ -156,7 +156,8 @@ def errors_before_and_after(before: Audit, after: Audit, names: tuple[str, str])
         return audit.table.select("group", pl.col("error", "flagged").name.suffix(f"_{when}"))
 
     table = (
-        before.table.select("group", "rows")
+        before.table.sort("too_small", maintain_order=True)
+        .select("group", "rows")
         .join(part(before, "before"), "group", maintain_order="left")
         .join(part(after, "after"), "group", maintain_order="left")
         .sort("flagged_after", "flagged_before", descending=True, maintain_order=True)

@@ -2,14 +2,15 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
 
 # Control characters would act on a terminal, and those of direction would reorder a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_SHARES = re.compile(r"share|disagreement|decision|gain|coverage")
+_SHARES = re.compile(r"share|disagreement|coverage")
+_MIXED = "measured", "bound", "violation"
 
 
 class Grid(NamedTuple):
@@ -22,11 +23,10 @@ class Grid(NamedTuple):
 
 
 def grid(table: pl.DataFrame, most_rows: int) -> Grid:
-    shares = [bool(_SHARES.search(name)) for name in table.columns]
     return Grid(
         [name.replace("_", " ").replace("brier", "Brier") for name in table.columns],
         [dtype.is_numeric() for dtype in table.dtypes],
-        [list(map(_cell, row, shares)) for row in table.head(most_rows).iter_rows()],
+        [list(row) for row in zip(*map(_cells, table.head(most_rows)), strict=True)],
         max(0, len(table) - most_rows),
     )
 
@@ -64,9 +64,21 @@ def series(items: Sequence[str], most: int = 6, comma: str = ", ") -> str:
     return last.join(filter(None, [comma.join(shown[:-1]), *shown[-1:]]))
 
 
-def _cell(value: Any, is_share: bool) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float):
-        return percent(value) if is_share else number(value)
-    return f"{value:,}" if isinstance(value, int) else printable(value or "")
+def _cells(column: pl.Series) -> list[str]:
+    show: Callable[[Any], str] = printable
+    if column.dtype == pl.Boolean:
+        show = {True: "yes", False: "no"}.__getitem__
+    elif column.dtype.is_integer():
+        show = "{:,}".format
+    elif column.dtype.is_float():
+        show = percent if _SHARES.search(column.name) else _aligned(column)
+    return ["" if value is None else show(value) for value in column]
+
+
+def _aligned(column: pl.Series) -> Callable[[float], str]:
+    """The same decimals for a whole column, unless it mixes unlike quantities."""
+    sizes = [abs(value) for value in column if value and math.isfinite(value)]
+    if not sizes or column.name in _MIXED or not 1e-6 < max(sizes) < 1e15:
+        return number
+    decimals = max(0, 3 - math.floor(math.log10(max(sizes))))
+    return lambda value: f"{value:z,.{decimals}f}" if math.isfinite(value) else number(value)

@@ -1,0 +1,223 @@
+"""scikit-learn meta-estimators, for those who hold models and features and not predictions."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import check_cv, cross_val_predict
+from sklearn.utils import Bunch, assert_all_finite, column_or_1d, get_tags
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
+from sklearn.utils.validation import check_is_fitted
+
+from concilia.data.kernels import Floats
+from concilia.errors import InputError
+from concilia.reconcile.consensus import Consensus
+
+_SETTINGS = ("estimators", "reconciler", "cv", "n_jobs")
+
+
+class _Reconciled(BaseEstimator):  # type: ignore[misc]
+    """What the two share. A subclass says how labels are read and how a member is scored."""
+
+    _method: str  # Of the members, that gives their scores.
+
+    def __init__(
+        self, estimators: Any, *, reconciler: Any = None, cv: Any = 5, n_jobs: int | None = None
+    ) -> None:
+        self.estimators = estimators
+        self.reconciler = reconciler
+        self.cv = cv
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the reconciler on predictions for unseen rows, then each member on all rows."""
+        members = self._checked_members()
+        y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
+        labels, reconciler = self._labels_and_reconciler(y)
+        weights = {} if sample_weight is None else {"sample_weight": np.asarray(sample_weight)}
+        fitted = Bunch(**{name: clone(member).fit(X, y, **weights) for name, member in members})
+        unseen = self._unseen_scores(fitted, X, y, weights)
+        self.reconciler_ = reconciler.fit(unseen, labels, **weights)
+        self.named_estimators_, self.estimators_ = fitted, list(fitted.values())
+        return self
+
+    @property
+    def n_features_in_(self) -> int:
+        check_is_fitted(self)
+        return self.estimators_[0].n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Any:
+        check_is_fitted(self)
+        return self.estimators_[0].feature_names_in_
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With `deep`, also each member as NAME and its settings as NAME__SETTING."""
+        params = super().get_params(deep)
+        for name, member in self._members() if deep else ():
+            params[name] = member
+            params |= {f"{name}__{key}": value for key, value in member.get_params().items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        self.estimators = params.pop("estimators", self.estimators)
+        if any(name in params for name, _ in self._members()):
+            self.estimators = [(name, params.pop(name, old)) for name, old in self._members()]
+        return super().set_params(**params)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "reconciler_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        accepted = [get_tags(member).input_tags for _, member in self._members()]
+        tags.input_tags.allow_nan = all(inputs.allow_nan for inputs in accepted)
+        tags.input_tags.sparse = all(inputs.sparse for inputs in accepted)
+        return tags
+
+    def _members(self) -> list[tuple[str, Any]]:
+        """The well-formed members. Settings may hold anything until `fit` judges them."""
+        given = self.estimators if isinstance(self.estimators, list | tuple) else ()
+        named = [
+            item if isinstance(item, list | tuple) else (f"model_{place}", item)
+            for place, item in enumerate(given)
+        ]
+        return [(n[0], n[1]) for n in named if len(n) == 2 and hasattr(n[1], "get_params")]
+
+    def _checked_members(self) -> list[tuple[str, Any]]:
+        members = self._members()
+        if len(members) < 2 or len(members) != len(self.estimators):
+            raise InputError("estimators must list two or more estimators or (name, estimator).")
+        names = [name for name, _ in members]
+        for name, member in members:
+            if not isinstance(name, str) or "__" in name or [*names, *_SETTINGS].count(name) > 1:
+                raise InputError(
+                    f"The name {name!r} cannot be used: names are text, differ from each other "
+                    f"and from {', '.join(_SETTINGS)}, and hold no double underscore."
+                )
+            if not hasattr(member, self._method):
+                hint = " Wrap it in CalibratedClassifierCV." * is_classifier(member)
+                raise InputError(f"The estimator {name!r} has no {self._method}.{hint}")
+        return members
+
+    def _unseen_scores(
+        self, fitted: Bunch, X: Any, y: Any, weights: dict[str, Any]
+    ) -> dict[str, Floats]:
+        """A frozen member's own scores; for any other, those of clones fitted on other folds."""
+        scores, folds = {}, None
+        for name, member in fitted.items():
+            if isinstance(member, FrozenEstimator):
+                predictions = getattr(member, self._method)(X)
+            else:
+                folds = folds or list(
+                    check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y)
+                )
+                predictions = cross_val_predict(
+                    member, X, y, cv=folds, n_jobs=self.n_jobs, params=weights, method=self._method
+                )
+            scores[name] = self._score(name, member, predictions)
+        return scores
+
+    def _reconciled(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        scores = {
+            name: self._score(name, member, getattr(member, self._method)(X))
+            for name, member in self.named_estimators_.items()
+        }
+        return self.reconciler_.predict(scores)
+
+    def _new_reconciler(self) -> Any:
+        return Consensus() if self.reconciler is None else clone(self.reconciler)
+
+    def _labels_and_reconciler(self, y: Any) -> tuple[Any, Any]:
+        raise NotImplementedError
+
+    def _score(self, name: str, member: Any, predictions: Any) -> Floats:
+        raise NotImplementedError
+
+
+class ReconciledClassifier(ClassifierMixin, _Reconciled):  # type: ignore[misc]
+    """One probability from several binary classifiers, by `Consensus`.
+
+    The reconciler learns from predictions for rows that the members did not train on. Members are
+    cloned and predicted out of fold, then fitted on all rows. A member in a `FrozenEstimator` is
+    used as it is, so give `fit` rows that it has not seen.
+
+    Parameters
+    ----------
+    estimators : two or more classifiers with `predict_proba`, bare or as (name, classifier).
+    reconciler : an unfitted `Consensus` (the default) or `Reconciler`. Fitted, it is `reconciler_`.
+    cv : the folds, as for `cross_val_predict`.
+    n_jobs : how many folds are fitted at once.
+
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = [[row] for row in range(20)], ["no"] * 10 + ["yes"] * 10
+    >>> model = ReconciledClassifier([("linear", LogisticRegression()), ("bayes", GaussianNB())])
+    >>> model.fit(X, y).predict([[2], [17]]).tolist()
+    ['no', 'yes']
+    """
+
+    _method = "predict_proba"
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each of `classes_`, as (rows, 2)."""
+        positive = self._reconciled(X)
+        return np.column_stack([1 - positive, positive])
+
+    def predict(self, X: Any) -> Any:
+        """The more probable class."""
+        places = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[places]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _labels_and_reconciler(self, y: Any) -> tuple[Any, Any]:
+        check_classification_targets(y)
+        classes = unique_labels(y)
+        if len(classes) != 2:
+            count = f"{len(classes)} class" + "es" * (len(classes) != 1)
+            raise InputError(f"Only binary classification is supported. The labels have {count}.")
+        self.classes_ = classes
+        return y == classes[1], self._new_reconciler().set_params(pos_label=None)
+
+    def _score(self, name: str, member: Any, predictions: Any) -> Floats:
+        if not np.array_equal(member.classes_, self.classes_):
+            raise InputError(
+                f"The estimator {name!r} has the classes {np.asarray(member.classes_).tolist()}, "
+                f"but the labels have {self.classes_.tolist()}."
+            )
+        # A forest's average of ones can exceed one by a rounding error.
+        return np.clip(predictions[:, 1], 0, 1)
+
+
+class ReconciledRegressor(RegressorMixin, _Reconciled):  # type: ignore[misc]
+    """One prediction from several regressors. It works as `ReconciledClassifier` does.
+
+    >>> from sklearn.dummy import DummyRegressor
+    >>> from sklearn.linear_model import LinearRegression
+    >>> X, y = [[row] for row in range(20)], [3 * row for row in range(20)]
+    >>> model = ReconciledRegressor([LinearRegression(), DummyRegressor()]).fit(X, y)
+    >>> model.predict([[30]]).round(6).tolist()
+    [90.0]
+    """
+
+    _method = "predict"
+
+    def predict(self, X: Any) -> Floats:
+        return self._reconciled(X)
+
+    def _labels_and_reconciler(self, y: Any) -> tuple[Any, Any]:
+        reconciler = self._new_reconciler()
+        # Bounds, even open ones, say that whole numbers are quantities and not classes.
+        if reconciler.bounds is None:
+            reconciler.set_params(bounds=(-np.inf, np.inf))
+        return y.astype(np.float64), reconciler
+
+    def _score(self, name: str, member: Any, predictions: Any) -> Floats:
+        return column_or_1d(predictions)
