@@ -1,0 +1,1 @@
+"""The paper's public data sets, from their originals to one Parquet file each."""
