@@ -102,11 +102,11 @@ class Errors:
     def distances(self, terms: Floats) -> Floats:
         """The root mean squared gap to a blend of each model, and of ȳ, in the label's units.
 
-        It is zero for a model that is the blend, or that repeats another.
+        It is zero for a model that is all but the blend, or that repeats another.
         """
         crossed, own = self.products @ terms, self.products.diagonal()[:-1]
         squares = own - 2 * np.append(crossed[:-2], -crossed[-2]) + terms @ crossed
-        apart = np.append(self.distinct, True) & (squares > _SAME * own)
+        apart = np.append(self.distinct, True) & (squares > 1e-6 * own)
         return np.sqrt(np.where(apart, squares, 0.0)) * self.scale
 
     def as_blend(self, terms: Floats) -> Blend:

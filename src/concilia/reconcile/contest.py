@@ -12,7 +12,6 @@ the labels have no more to say, where Algorithm 1 ends when the gaps are small.
 from dataclasses import dataclass
 from functools import partial
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 from msgspec import Struct, structs
@@ -105,7 +104,9 @@ class _Field:
         chance = _FALSE_PATCH_BINARY if data.probabilities else _FALSE_PATCH_REAL
         z = NormalDist().inv_cdf(1 - chance / 2 / np.count_nonzero(live))
         hurdle = np.maximum(z**2 * noise, shares * max(_LEAST_GAIN * brier, tiny))
-        return _Scores(score**2 / curvature, noise, np.where(live, hurdle, np.inf), float(brier))
+        return _Scores(
+            _favoured(score) / curvature, noise, np.where(live, hurdle, np.inf), float(brier)
+        )
 
     def standings(self, scores: _Scores) -> tuple[Standing, ...]:
         standings = []
@@ -179,7 +180,7 @@ def _stepwise(gram: Floats, score: Floats, hurdles: Floats, held: int) -> list[i
         worth = _rounded(amounts**2 / inverse.diagonal() / hurdles[chosen])
         fresh = gram.diagonal() - np.sum(overlap * (inverse @ overlap), axis=0)
         fresh[fresh <= 1e-5 * gram.diagonal()] = np.inf  # All but a combination of the chosen.
-        promise = _rounded((score - amounts @ overlap) ** 2 / fresh / hurdles)
+        promise = _rounded(_favoured(score - amounts @ overlap) / fresh / hurdles)
         if worth.min(initial=1) < 0.999:  # The margin keeps rounding from undoing a step for ever.
             del chosen[int(np.argmin(worth))]
         elif promise.max() > 1:
@@ -188,7 +189,12 @@ def _stepwise(gram: Floats, score: Floats, hurdles: Floats, held: int) -> list[i
             return chosen
 
 
-def _rounded(strengths: Floats) -> Any:
+def _favoured(scores: Floats) -> Floats:
+    """The squares. Moving towards one model may equal moving away from another: prefer towards."""
+    return scores**2 * np.where(scores > 0, 1, 1 - 1e-4)
+
+
+def _rounded(strengths: Floats) -> Floats:
     """To six digits, so that position and not the order of summing decides between equals."""
     mantissas, exponents = np.frexp(strengths)
     return np.ldexp(np.round(mantissas, 6), exponents)
