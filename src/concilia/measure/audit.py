@@ -269,8 +269,6 @@ def _notes(data: Dataset, table: pl.DataFrame) -> list[str]:
             f"{small:,} of {len(table):,} groups {'is' if small == 1 else 'are'} too small to "
             f"tell, with fewer than {FEWEST_ROWS} effective rows."
         )
-    if data.labels.effective_rows < 0.99 * data.rows:
-        notes.append(
-            f"With their weights, the {data.rows:,} rows count as {data.labels.effective_rows:,.0f}."
-        )
+    if (effective := data.labels.effective_rows) < 0.99 * data.rows:
+        notes.append(f"With their weights, the {data.rows:,} rows count as {effective:,.0f}.")
     return notes

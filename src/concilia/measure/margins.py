@@ -52,6 +52,8 @@ def real_interval(sums: Residuals, everyone: Residuals, tail: float) -> tuple[Fl
     variance = (sums.variance + everyone.variance / rows) / freedom
     spread = np.sqrt(np.maximum(sums.variance, everyone.variance))
     skewness = everyone.jump / (np.sqrt(everyone.variance) or 1.0)
+    # Skewness that rests on m rows is about √(n/m), and the fewer they are the more is missing.
+    skewness *= 1 + 2 * abs(skewness) / np.sqrt(everyone.effective_rows)
     hidden = _HIDDEN_SKEWNESS / np.sqrt(everyone.effective_rows) * spread
 
     def margin(side: int) -> Floats:

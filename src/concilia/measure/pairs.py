@@ -84,7 +84,6 @@ def _add_runs(
                     pair += 1
                 flipped = 0.0
                 for row in range(start, stop):
-                    differs = (scores[one, row] > threshold) != (scores[baseline, row] > threshold)
-                    weight = weights[row]
-                    flipped += weight if differs else 0.0
+                    yes, weight = scores[one, row] > threshold, weights[row]
+                    flipped += weight if yes != (scores[baseline, row] > threshold) else 0.0
                 sums[run, 2 * pairs + one] += flipped
