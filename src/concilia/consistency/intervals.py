@@ -24,7 +24,7 @@ from concilia.data.table import bind
 from concilia.errors import DataWarning
 from concilia.estimator import Estimator, Model, Step
 
-_NARROWEST_PAIR = 0.1  # Of the mean error. A factor could not widen bounds that coincide.
+_NARROWEST_PAIR = 0.1  # Of the typical error. A factor could not widen bounds that coincide.
 _LEAST_FACTOR = 1e-4  # An error of zero has no logarithm.
 # Leaving a row out of the shifts does not undo its say in which groups have one. In simulations
 # that cost up to two rows of coverage.
@@ -71,7 +71,7 @@ class ScaledIntervals(Model, frozen=True):
                 yield Step("too few fitting rows for a bound", sign * math.inf, output)
                 continue
             yield Step(
-                "half the width" if names[1:] else "mean error", middle + sign * reach, output
+                "half the width" if names[1:] else "typical error", middle + sign * reach, output
             )
             for step in self.log_factors.steps(0.0, row, self.grouping):
                 yield Step(step.description, middle + sign * reach * np.exp(step.value), output)
@@ -82,7 +82,7 @@ class GroupIntervals(Estimator[ScaledIntervals]):
 
     `f` is a point prediction (one column) or a pair of bounds (two). The interval is
     middle ± reach·Π factor of g, over the groups g that a row is in. The reach is half the pair's
-    width, or a point prediction's mean absolute error. The factors come from the shrunk quantile
+    width, or a point prediction's typical error. The factors come from the shrunk quantile
     regression of log(|y − middle| / reach) on the groups. Everyone's factor is then set as in
     split conformal prediction (Lei et al., 2018), at the ⌈(n + 1)·coverage⌉-th smallest score, but
     with each row scored as if it had been left out of the fit.
@@ -137,20 +137,25 @@ class GroupIntervals(Estimator[ScaledIntervals]):
 
 
 def _least_reach(data: Dataset) -> float:
-    def total_error(block: Block) -> float:
-        errors = np.abs(block.labels() - _middle_and_reach(0.0, block)[0])
-        return float(np.einsum("i,i", errors, block.weights()))
-
-    error = max(data.blocks.sum(total_error) / data.weight, 1e-9 * data.scale)
+    """From the typical error: a geometric mean, which an outlier hardly moves."""
+    logs, weight = data.blocks.sum(_log_errors)
+    error = math.exp(logs / weight) if weight else 1e-9 * data.scale
     return error * (_NARROWEST_PAIR if data.inputs.models[1:] else 1)
+
+
+def _log_errors(block: Block) -> tuple[float, float]:
+    labels = block.labels()
+    errors = np.abs(labels - _middle_and_reach(0.0, block)[0])
+    wrong = errors > 1e-12 * np.abs(labels)  # The rest is rounding.
+    weights = block.weights() * wrong
+    return float(np.einsum("i,i", np.log(np.where(wrong, errors, 1)), weights)), weights.sum()
 
 
 def _log_factors(data: Dataset, least_reach: float, coverage: float, level: float) -> Floats:
     scores = data.blocks.map(partial(_scored, least_reach))
     if scores.resident:
         scores, _ = scores.filter(lambda block: (block, None))
-    unitless = replace(data, blocks=scores, scale=1.0, label_span=Span(0, 0))
-    residuals = Residuals.of(unitless, coverage)
+    residuals = Residuals.of(replace(data, blocks=scores), coverage)
     fit = shrunk_shifts(residuals)
     left_out = partial(_left_out, fit, _influences(residuals, fit), coverage)
     scores, span = residuals.data.blocks.filter(left_out)
@@ -193,8 +198,8 @@ def _left_out(fit: Shrunk, influences: Floats, coverage: float, block: Block) ->
 
 def _scored(least_reach: float, block: Block) -> Block:
     middle, reach = _middle_and_reach(least_reach, block)
-    factors = np.maximum(np.abs(block.labels() - middle) / reach, _LEAST_FACTOR)
-    return block.replace(raw_labels=np.log(factors))
+    logs = np.log(np.maximum(np.abs(block.labels() - middle) / reach, _LEAST_FACTOR))
+    return block.replace(raw_scores=[logs], raw_labels=logs)
 
 
 def _middle_and_reach(least_reach: float, block: Block) -> tuple[Floats, Floats | float]:

@@ -16,7 +16,6 @@ from concilia.errors import InputError
 _MOST_EXACT_STEPS = 250
 _MOST_SHRUNK_STEPS = 60
 _CAUTION = 0.5
-_ROOM = 1
 _LAST_LOOKS = 2
 _RESUMED_SMOOTHING = 1e-4
 _STEPS_BETWEEN_LOOKS = 8
@@ -66,7 +65,7 @@ def shrunk_shifts(residuals: Residuals) -> Shrunk:
         path.survey()
         more = _wanted_variances(residuals, path.excess(), noise, order)
         if more.any():
-            variances += _ROOM * more
+            variances += more
             penalty = ratio(noise / data.group_weights, variances)
             path.smoothing = max(path.smoothing, _RESUMED_SMOOTHING)
             _settle(path, data, penalty, 2 * close_enough, _STEPS_BETWEEN_LOOKS)

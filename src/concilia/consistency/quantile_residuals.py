@@ -33,14 +33,15 @@ class Residuals:
     def of(cls, data: Dataset, quantile: float) -> "Residuals":
         """From blocks whose labels are the raw residuals."""
         blocks = data.blocks
-        span, size = blocks.sum(lambda b: (Span.of(b.labels()), np.abs(b.labels()) @ b.weights()))
+        span, sizes = blocks.sum(_span_and_sizes)
+        score, residual = sizes / data.weight
         reach = min(quantile, 1 - quantile) / 2
         levels = [quantile - reach, quantile, quantile + reach]
         low, centre, high = quantiles(blocks, labels_and_weights, levels, span).tolist()
         unit = (high - low) / (2 * reach)
-        rounding = 1e-12 * data.scale + 1e-14 * max(-data.label_span.low, data.label_span.high)
+        rounding = 1e-12 * (score + abs(centre))
         if high - low <= rounding:  # The rows around the quantile all tie.
-            unit = size / data.weight if size / data.weight > rounding else data.scale
+            unit = residual if residual > rounding else data.scale
         standard = blocks.map(partial(_standardised, centre, unit))
         return cls(replace(data, blocks=standard), quantile, centre, float(unit))
 
@@ -93,6 +94,12 @@ def bare(block: Block, values: Floats, weights: Floats) -> tuple[Block, Span]:
 def is_due_to_store(blocks: Blocks, step: int) -> bool:
     """Outside memory, storing rewrites every column, so most steps are replayed instead."""
     return blocks.resident or step % 8 == 7
+
+
+def _span_and_sizes(block: Block) -> tuple[Span, Floats]:
+    residuals, weights = block.labels(), block.weights()
+    sizes = [np.einsum("i,i", np.abs(values), weights) for values in (block.score(0), residuals)]
+    return Span.of(residuals), np.array(sizes)
 
 
 def _standardised(centre: float, unit: float, block: Block) -> Block:
