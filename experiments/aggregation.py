@@ -9,7 +9,7 @@ import polars as pl
 from experiments.figures import boxes, save_panels
 from experiments.models import model_set
 from experiments.scoring import baseline, brier, consensus, sequential
-from experiments.tables import by_task, paired_test, save_table
+from experiments.tables import by_task, grouped, paired_test, save_table
 from experiments.tasks import Split
 
 BASELINES = ("mode", "randomized", "random_model", "mean")
@@ -35,7 +35,7 @@ def run(split: Split, cache: Path) -> Iterator[dict]:
 
 def report(runs: pl.DataFrame, out: Path) -> None:
     runs = runs.cast({"mode": pl.Float64})
-    save_table(by_task(runs, pl.col("models", *METHODS).mean()), out, "aggregation")
+    save_table(grouped(runs, ["task"], pl.col("models", *METHODS).mean()), out, "aggregation")
     tests = [
         {"method": method, "minus": other} | paired_test(runs[method] - runs[other])
         for method in ("Reconcile", "Consensus")
@@ -49,6 +49,8 @@ def report(runs: pl.DataFrame, out: Path) -> None:
         pl.col("best_order", "worst_order", "Reconcile, best first", "Consensus").mean(),
         spread=spread.mean(),
         widest_spread=spread.max(),
+        order_matters=(spread > 1e-9).mean(),
+        best_input_unchanged=((pl.col("Reconcile") - pl.col("best input")).abs() < 1e-9).mean(),
     )
     save_table(orders, out, "order")
     title, axis = "One answer from a set of models", "Brier score on the test rows"

@@ -39,6 +39,9 @@ _STYLE = {
     "xtick.major.size": 0,
     "ytick.major.size": 0,
     "legend.frameon": False,
+    "xtick.minor.size": 0,
+    "figure.constrained_layout.w_pad": 0.08,
+    "figure.constrained_layout.h_pad": 0.06,
 }
 
 Draw = Callable[[Axes, pl.DataFrame], None]
@@ -69,7 +72,7 @@ def save_panels(
     rows = -(-len(parts) // 4)
     columns = -(-len(parts) // rows)
     with mpl.rc_context(_STYLE):
-        figure = Figure((9.5, 0.7 + height * rows), layout="constrained")
+        figure = Figure((9.5, 0.8 + height * rows), layout="constrained")
         panels = figure.subplots(rows, columns, sharey=share_y, squeeze=False).ravel()
         for axes, ((key,), part) in zip(panels, parts.items(), strict=False):
             axes.set_title(_TITLES.get(key, key))
@@ -80,7 +83,7 @@ def save_panels(
         lines, labels = panels[0].get_legend_handles_labels()
         if lines:
             panels[-1].legend(lines, labels, loc="center" if len(panels) > len(parts) else "best")
-        figure.suptitle(title, x=0.005, ha="left", fontsize=11, fontweight="bold")
+        figure.suptitle(title, x=0.008, ha="left", fontsize=11, fontweight="bold")
         figure.supxlabel(axis, fontsize=9)
         (out / "figures").mkdir(parents=True, exist_ok=True)
         figure.savefig(out / "figures" / f"{name}.png", dpi=110)
@@ -112,5 +115,7 @@ def boxes(columns: Sequence[str] | Mapping[str, pl.Expr], log: bool = False) -> 
         axes.grid(axis="x")
         if log:
             axes.set_xscale("log")
+        elif min(runs.select(**named).fill_null(0).min().row(0)) < 0:
+            axes.axvline(0, color=INK, linewidth=0.8)
 
     return draw

@@ -55,7 +55,7 @@ def report(runs: pl.DataFrame, out: Path) -> None:
     methods, better = pl.col("mean", "Reconcile", "Consensus"), pl.col("better input")
     gains = by_task(
         runs,
-        (1 - methods / better).mean().name.suffix("_gain"),
+        (-(methods - better) / better).mean().name.suffix("_gain"),
         (methods > better * (1 + 1e-9)).mean().name.suffix("_worse"),
     )
     save_table(gains, out, "pairs_against_the_better_input")

@@ -52,13 +52,14 @@ def report(runs: pl.DataFrame, out: Path) -> None:
         runs.filter(rows).with_columns(replaced=pl.lit(stage)) for stage, rows in stages.items()
     )
     means = pl.col(METHODS).mean()
-    save_table(grouped(staged, ["replaced"], means), out, "robustness")
+    # Over the tasks that have a mode, so that the columns can be compared.
+    save_table(grouped(staged.drop_nulls("mode"), ["replaced"], means), out, "robustness")
     save_table(grouped(staged, ["task", "replaced"], means), out, "robustness_by_task")
 
     axis = "Share of the models replaced by random scores"
     title = "Brier score on the test rows as models turn random"
     first = runs.filter(pl.col("seed") == 0)
-    save_panels(out, "03_robustness_one_run", f"{title}", axis, first, _curves, share_y=False)
+    save_panels(out, "03_robustness_one_run", title, axis, first, _curves, share_y=False)
     title = f"{title}: the mean of the repeats"
     save_panels(out, "09_robustness", title, axis, runs, _curves, share_y=False)
 
