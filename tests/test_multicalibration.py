@@ -46,7 +46,7 @@ def test_the_sums_by_run_equal_those_of_each_row(reach):
     p, y, w = axis.read(bent(effects)), block.labels(), block.weights()
     gain = p * (1 - p) if reach else 1
     by_cell = np.eye(6)[block.cell]
-    sums = CurveLoss(axis, basis, 1.0, np.ones(5))(block, effects)
+    sums = CurveLoss(axis, basis, 1.0)(block, effects)
     losses = -np.log(np.where(y, p, 1 - p)) if reach else (y - p) ** 2 / 2
     assert sums.loss == pytest.approx(w @ losses)
     assert sums.score == pytest.approx(moves * w * (y - p) @ by_cell, rel=1e-5)

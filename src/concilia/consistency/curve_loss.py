@@ -18,7 +18,7 @@ from concilia.data.kernels import Floats, add_by, floats, kernel
 Rows = tuple[Floats, Floats, Floats, Index]  # Positions, labels, weights and cells.
 Link = tuple[bool, float, float, float]  # Whether it is logistic; the two bounds; the scale.
 
-_STIFFNESS = 20.0  # How much more a fall of a curve costs than an error of the same size.
+_STIFFNESS = 5.0  # How much more a fall of a curve costs than an error of the same size.
 
 
 def arrange(axis: Axis, block: Block) -> Block:
@@ -30,16 +30,11 @@ def arrange(axis: Axis, block: Block) -> Block:
 
 @dataclass(frozen=True)
 class CurveLoss:
-    """For arranged blocks: the log loss, or the clipped squared error in units of `scale`.
-
-    Slopes add up over groups, and so could turn negative. A stiff penalty on each fall keeps
-    them near or above zero, so that the floor in `Axis.bend` changes next to nothing.
-    """
+    """For arranged blocks: the log loss, or the clipped squared error in units of `scale`."""
 
     axis: Axis
     basis: Floats  # Feature k changes a shape by `basis[k]`.
     scale: float
-    widths: Floats  # Of the segments, as far as the fitting rows go.
 
     def __call__(self, block: Block, effects: Floats) -> CellSums:
         axis, features = self.axis, len(effects)
@@ -51,28 +46,26 @@ class CurveLoss:
         sums = np.zeros((len(block.cells), 3 * features + features * (features + 1) // 2))
         loss = _add_runs(rows, axis.edges, axis.origins, floats(shapes), basis, link, sums)
         score, observed, expected = sums.T[: 3 * features].reshape(3, features, len(block.cells))
-        curvature = sums.T[3 * features :]
-        falling = np.flatnonzero(shapes[:, 1:].min(axis=1) < 0)
-        if falling.size:
-            weights = add_by(block.cell, block.weights(), len(block.cells))[falling]
-            penalty = self._penalty(shapes[falling, 1:], weights, features)
-            loss += penalty[0]
-            score[:, falling] += penalty[1]
-            curvature[:, falling] += penalty[2]
-        return CellSums(loss, score, curvature, observed, expected)
+        return CellSums(loss, score, sums.T[3 * features :], observed, expected)
 
-    def _penalty(
-        self, slopes: Floats, weights: Floats, features: int
-    ) -> tuple[float, Floats, Floats]:
-        """Its value, score and curvature, for cells with the given (cells, segments) slopes."""
-        stiffness = _STIFFNESS * np.outer(weights, (self.widths / self.scale) ** 2) * (slopes < 0)
-        basis = self.basis[:features, 1:]
-        first, second = np.tril_indices(features)
-        return (
-            float(np.sum(stiffness * slopes**2)) / 2,
-            np.einsum("ks,cs->kc", basis, -stiffness * slopes),
-            np.einsum("ps,cs->pc", basis[first] * basis[second], stiffness),
-        )
+    def rising(self, widths: Floats, block: Block, effects: Floats) -> CellSums:
+        """The loss plus a stiff penalty on each fall of a curve, over segments of some `widths`.
+
+        Slopes add up over groups, and so could turn negative. The penalty keeps them so near
+        zero that the floor in `Axis.bend` changes next to nothing.
+        """
+        sums, basis = self(block, effects), self.basis[: len(effects), 1:]
+        slopes = 1 + np.einsum("ks,kc->sc", basis, effects)
+        cells = np.flatnonzero(slopes.min(axis=0) < 0)
+        if not cells.size:
+            return sums
+        falls = np.maximum(-slopes[:, cells], 0)
+        weights = add_by(block.cell, block.weights(), len(block.cells))[cells]
+        stiffness = _STIFFNESS * np.outer((widths / self.scale) ** 2, weights) * (falls > 0)
+        first, second = np.tril_indices(len(effects))
+        sums.score[:, cells] += np.einsum("ks,sc->kc", basis, stiffness * falls)
+        sums.curvature[:, cells] += np.einsum("ps,sc->pc", basis[first] * basis[second], stiffness)
+        return sums._replace(loss=sums.loss + float(np.sum(stiffness * falls**2)) / 2)
 
 
 @kernel
@@ -111,7 +104,7 @@ def _add_runs(
 ) -> float:
     positions, cell, features = rows[0], rows[3], basis.shape[1]
     moments, moves = np.empty(12), np.empty(features)
-    row, total = np.intp(0), 0.0
+    row, total = 0, 0.0
     while row < len(cell):
         place, own = cell[row], _segment(positions[row], edges)
         # The curve, and how each feature moves it, at the run's first row.

@@ -142,8 +142,11 @@ def fit_curves(data: Dataset) -> GroupCurves:
     arranged, _ = data.blocks.filter(lambda block: (arrange(axis, block), None))
     data = replace(data, blocks=arranged)
     loss = _loss_of(data, axis)
-    features = len(loss.basis)
-    amounts = fit_shrunk(data, loss, features, known_noise=axis.logistic, caution=_CAUTION)
+    low, high = axis.place(np.concatenate([data.score_ranges.low, data.score_ranges.high]))
+    rising = partial(loss.rising, np.diff([low, *axis.knots, high]))
+    amounts = fit_shrunk(
+        data, loss, len(loss.basis), known_noise=axis.logistic, caution=_CAUTION, minimised=rising
+    )
     shapes = np.einsum("kg,ks->gs", amounts, loss.basis)
     shares = data.group_weights / data.weight
     reshapings = [
@@ -180,11 +183,9 @@ def _loss_of(data: Dataset, axis: Axis) -> CurveLoss:
     waves[0, 0] = data.scale
     each = np.arange(axis.segments)
     waves[1:, 1:] = np.cos(np.pi * np.outer(each, each + 0.5) / axis.segments)
-    low, high = axis.place(np.concatenate([data.score_ranges.low, data.score_ranges.high]))
-    widths = np.diff([low, *axis.knots, high])
-    squares = CurveLoss(Axis(None, Bounds(), axis.knots), waves, data.scale, widths)
+    squares = CurveLoss(Axis(None, Bounds(), axis.knots), waves, data.scale)
     gram = data.blocks.sum(partial(_gram, axis, squares))
-    return CurveLoss(axis, _orthogonal(gram) @ waves, data.scale, widths)
+    return CurveLoss(axis, _orthogonal(gram) @ waves, data.scale)
 
 
 def _gram(axis: Axis, squares: CurveLoss, block: Block) -> Floats:

@@ -127,13 +127,15 @@ def descend(
     def objective(coefficients: Floats, expansion: Expansion) -> float:
         return expansion.loss + float((penalty * coefficients**2).sum()) / 2
 
-    before = objective(start, here)
-    promised = float((step * (here.score - penalty * start)).sum())
-    length = 1.0
+    def descent(coefficients: Floats, expansion: Expansion) -> float:
+        return float((step * (expansion.score - penalty * coefficients)).sum())
+
+    before, promised, length = objective(start, here), descent(start, here), 1.0
     for _ in range(_MOST_TRIES):
         there = expand_at(end := start + length * step)
-        # The slack keeps rounding from refusing the last, tiny steps.
-        fall = before + 1e-11 * abs(before) - objective(end, there)
+        fall = before - objective(end, there)
+        if abs(fall) < 1e-10 * abs(before):  # Lost in rounding, but the two slopes still show it.
+            fall = length * (promised + descent(end, there)) / 2
         if fall >= 0.3 * length * promised:
             return end, there
         length *= 0.5 if fall > 0.05 * length * promised else 0.2

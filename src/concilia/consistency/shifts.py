@@ -18,7 +18,7 @@ from concilia.data.kernels import Floats, floats, kernel
 from concilia.errors import InputError
 from concilia.estimator import Step
 
-_MOST_EXACT_STEPS = 300
+_MOST_EXACT_STEPS = 1_000
 
 
 class Shift(Struct, frozen=True):
