@@ -192,8 +192,8 @@ def speed(data):
         # Computed beforehand, so that neither side is timed predicting.
         given = [Fitted(lambda X, estimates=estimates: estimates) for estimates in P.T]
         time.sleep(0.2)  # Idle threads of the other side spin for a while.
-        fast = seconds(lambda: ours.fit(P, y, treatment, X))  # noqa: B023
-        slow = seconds(lambda: r_scorer(X, treatment, y, given, outcome, propensity))  # noqa: B023
+        fast = seconds(lambda: ours.fit(P, y, treatment, X))
+        slow = seconds(lambda: r_scorer(X, treatment, y, given, outcome, propensity))
         rows.append(
             {
                 "rows": size,

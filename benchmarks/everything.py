@@ -2,8 +2,8 @@
 
 python -m benchmarks.everything [ROWS ...]
 
-The baseline is the least that the job could cost in a user's own code: one pandas group-by mean of
-the same columns if it has groups, and otherwise one NumPy sum of each. Peers have their own scripts.
+The baseline is one pandas group-by mean of the columns for a job with groups, and otherwise one
+NumPy sum of each column. The peers have their own scripts.
 """
 
 import sys
@@ -59,7 +59,7 @@ def jobs(frame, wrap):
     }
     for kind, (data, more) in fits.items():
         model = kind()
-        yield f"{kind.__name__}.fit", lambda: model.fit(*data, **more), "groups" in more  # noqa: B023
+        yield f"{kind.__name__}.fit", lambda: model.fit(*data, **more), "groups" in more
         yield (
             f"{kind.__name__}.predict",
             lambda: model.predict(data[0], more.get("groups")),
@@ -74,7 +74,7 @@ def jobs(frame, wrap):
                 (f"m{k}", FrozenEstimator(member().fit(P[k::20][:50], y[k::20][:50])))
                 for k in (0, 1)
             ]
-            yield f"{kind.__name__}.fit", lambda: kind(members).fit(P, y), False  # noqa: B023
+            yield f"{kind.__name__}.fit", lambda: kind(members).fit(P, y), False
 
 
 def in_python(frame):

@@ -54,14 +54,14 @@ def on_cluster(folder, workers, jobs):
         for name, (job, columns) in jobs.items():
             job(dd.read_parquet(folder, columns=columns).partitions[:workers])  # Warms the workers.
             frame = dd.read_parquet(folder, columns=columns)
-            yield f"{name}, Dask with {workers}", columns, timed(lambda: job(frame), 1), None  # noqa: B023
+            yield f"{name}, Dask with {workers}", columns, timed(lambda: job(frame), 1), None
 
 
 def measure(folder, out):
     jobs = {"Reconciler.fit": (fit_pair, PAIR), "audit": (audit, AUDITED)}
     for name, (job, columns) in jobs.items():
         frame = pl.scan_parquet(folder).select(columns)
-        yield f"{name}, LazyFrame", columns, timed(lambda: job(frame)), None  # noqa: B023
+        yield f"{name}, LazyFrame", columns, timed(lambda: job(frame)), None
     fitting = "reconcile", folder, "--label", "y", "--model", "m*", "--out", out
     auditing = (
         "audit",
@@ -106,10 +106,8 @@ def main(sizes=(20, 200)):
                 }
                 for job, columns, seconds, memory in measure(folder, Path(temporary) / "out")
             ]
-            show(
-                f"{millions} million rows; a scan of two models and the label takes {scans[*PAIR]:.2f} s",
-                rows,
-            )
+            title = f"{millions} million rows; a scan of a pair takes {scans[*PAIR]:.2f} s"
+            show(title, rows)
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ def finish_measure(
     if report is not None:
         _check_target(report, source)
         _write({report: _page(run, document)})
-    _print(run, document, as_json, report and f"Wrote {report}")
+    _print(run, document, as_json, f"Wrote {report}" if report else None)
 
 
 def to_json(value: Any) -> bytes:

@@ -83,7 +83,7 @@ class Tally:
                 return cls(+nulls, Span.of(numbers), distinct)
         found: Counter[Value] = Counter()
         for value, weight in zip(factor.listed(), by_value.tolist(), strict=True):
-            found[value] += weight  # type: ignore[assignment]
+            found[value] += weight
         return cls(+found, Span(), distinct)
 
     def __add__(self, other: "Tally") -> "Tally":
@@ -126,7 +126,7 @@ def _merge_spellings(name: str, weights: Counter[Value]) -> tuple[tuple[str, ...
     spellings = defaultdict(list)
     for value in sorted(weights, key=lambda value: (-float(f"{weights[value]:.9g}"), str(value))):
         if value is not None:
-            spellings[spell(value).casefold()].append(value)
+            spellings[identity(value) or ""].append(value)
     in_order = [spellings[key] for key in sorted(spellings)]
     notes = [
         f"In {name!r}, {' and '.join(map(repr, same))} count as one level."

@@ -64,10 +64,7 @@ class Block(Struct, frozen=True, kw_only=True):
     def nbytes(self) -> int:
         """Roughly the memory that the block's columns take."""
         pieces = [*self.numeric_pieces(), *self.attributes, self.cell, self.cells.codes]
-        return sum(
-            piece.estimated_size() if type(piece) is pl.Series else getattr(piece, "nbytes", 0)
-            for piece in pieces
-        )
+        return sum(map(_bytes_in, pieces))
 
     def replace(self, **fields: Any) -> Self:
         return structs.replace(self, **fields)
@@ -108,6 +105,10 @@ def join(blocks: Sequence[Block]) -> Block:
             name: chain([block.raw_extras[name] for block in blocks]) for name in first.raw_extras
         },
     )
+
+
+def _bytes_in(piece: Piece) -> int:
+    return int(piece.estimated_size() if type(piece) is pl.Series else getattr(piece, "nbytes", 0))
 
 
 @lru_cache

@@ -57,7 +57,7 @@ class LocalBlocks(Blocks):
         self._load = load
 
     def sum(self, kernel: Callable[[Block], Sums]) -> Sums:
-        return reduce(add, self._run(kernel), None)  # type: ignore[arg-type]
+        return reduce(add, self._run(kernel), None)
 
     def map(self, kernel: Callable[[Block], Block]) -> Blocks:
         return type(self)(self._items, lambda item: kernel(self._load(item)))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from numbers import Number
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -61,8 +62,8 @@ def spell(value: float | str) -> str:
 
 
 def identity(value: Value) -> str | None:
-    """What is left of a value when case and outer spaces are set aside."""
-    return None if value is None else spell(value).casefold()
+    """What is left of a value when case, letter width and outer spaces are set aside."""
+    return None if value is None else normalize("NFKC", spell(value)).casefold()
 
 
 def _values(distinct: Any) -> Floats | list[Value]:
@@ -93,7 +94,7 @@ def _keys(piece: Any) -> Keys:
     if piece.dtype.kind not in "US":
         return piece.view(f"u{piece.itemsize}").astype(np.uint64)
     unit = np.uint32 if piece.dtype.kind == "U" else np.uint8
-    characters = np.ascontiguousarray(piece).view(unit).reshape(len(piece), -1)
+    characters: Any = np.ascontiguousarray(piece).view(unit).reshape(len(piece), -1)
     return characters @ multipliers(characters.shape[1])
 
 

@@ -76,6 +76,8 @@ class Duel:
     In between, each pass replays the latest patches, which is cheaper than writing them down.
     """
 
+    standing: Standing
+
     def __init__(self, blocks: Blocks, rules: Rules) -> None:
         self.rules = rules
         self._blocks = blocks

@@ -52,7 +52,7 @@ class Match(Struct, frozen=True, dict=True):
         """One row's two scores before the first round and after each, as (rounds + 1, 2)."""
         path = [np.array([[first], [second]])]
         for one in self._patches:
-            path.append(patch(*path[-1], one[np.newaxis], self.epsilon, self.bounds))
+            path.append(patch(path[-1][0], path[-1][1], one[np.newaxis], self.epsilon, self.bounds))
         return np.array(path)[:, :, 0]
 
 

@@ -56,7 +56,8 @@ def study_calibrate(table: Table, estimator: Any, plan: Plan) -> Document:
     aim = {name: settings[name] for name in ("quantile", "coverage") if name in settings}
     rows = table.blocks.sum(lambda block: block.rows)
     account = fitted.describe_fit(estimator)
-    findings, sections, notes, figures = [], [], [], {}
+    findings, notes, figures = [], [], {}
+    sections: list[Section] = []
     # A point prediction has no coverage to audit.
     if "coverage" not in aim or len(table.roles.models) == 2:
         labels = {} if aim else {name: settings[name] for name in ("bounds", "pos_label")}

@@ -53,7 +53,7 @@ def study_effects(
 
 
 def _test(parts: Parts, estimator: CateReconciler, found: Any, plan: Plan) -> Rivalry:
-    copy = CateReconciler(**estimator.get_params() | {"epsilon": estimator.model_.epsilon})
+    copy = CateReconciler(**estimator.get_params()).set_params(epsilon=estimator.model_.epsilon)
     model = copy.fit_prepared(parts.fitting).model_
     fitting, held = (
         effect_scores(t, estimator.trim).table for t in (parts.fitting, parts.held_out)
