@@ -5,7 +5,7 @@ import numpy as np
 
 def attributes(rng, rows, groups):
     """Columns with unequal levels that make up to 50 or 500 groups."""
-    levels = {1: (), 50: (2, 4, 4), 500: (2, 3, 6, 7, 8, 8)}[groups]
+    levels = {1: (), 50: (2, 4, 5), 500: (2, 3, 6, 7, 8, 8)}[groups]
     shares = [1 / np.arange(2, count + 2) for count in levels]
     columns = {
         f"x{place}": rng.choice(len(share), rows, p=share / share.sum())

@@ -182,22 +182,21 @@ class _Crossed(NamedTuple):
 
 def _count_inside(level: float, slack: float, block: Block) -> tuple[Any, _Crossed]:
     labels, upper = block.labels(), block.score(-1)
-    depth, crossed = upper - labels, np.empty(0)
+    depth, crossed = upper - labels, np.empty(0, np.intp)  # How far inside each label lies.
     if len(block.raw_scores) == 2:
         lower = block.score(0)
         depth = np.minimum(depth, labels - lower)
-        crossed = np.flatnonzero(lower > upper + slack) + float(block.start)
+        crossed = np.flatnonzero(lower > upper + slack) + block.start
     claim = block.replace(raw_scores=[np.full(block.rows, level)])
     strict = by_group(claim.replace(raw_labels=depth > slack))
     tied = (np.abs(depth) <= slack).any()
     closed = by_group(claim.replace(raw_labels=depth >= -slack)) if tied else strict
-    return (strict, closed), _Crossed(len(crossed), Span.of(crossed))
+    return (strict, closed), _Crossed(len(crossed), Span.of(crossed.astype(float)))
 
 
 def _calibration(data: Dataset, names: pl.Series, tail: float) -> tuple[Findings, pl.DataFrame]:
     edges = _range_edges(data)
     totals = data.blocks.sum(partial(by_range, edges[1:-1], len(names)))
-    assert totals is not None
     count, whole = totals.shape[1], totals.sum(axis=1)
     # An error that is spread thinly shows only in wider ranges, so halves and the whole are tested
     # too. Merging ranges never raises the root mean square, so each bounds it from below.

@@ -69,10 +69,8 @@ def by_group(block: Block) -> Floats:
     return to_groups(block, _by_cell(block, *cells_of(block)))
 
 
-def by_range(cuts: Floats, groups: int, block: Block) -> Floats | None:
+def by_range(cuts: Floats, groups: int, block: Block) -> Floats:
     """The same as (sums, ranges, groups). Range i is above cut i - 1, up to and with cut i."""
-    if not block.rows:
-        return None
     cell, _ = cells_of(block)
     ranges = len(cuts) + 1
     # Only the pairs of a cell and a range that occur, which are never more than the rows.
