@@ -117,7 +117,7 @@ def report(runs):
     show("The worst case of each method", worst.select("method", *case, "change").to_dicts())
 
 
-def main(folder, repeats=5):
+def main(folder, repeats=3):
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")  # Small samples miss some levels.
     runs = [

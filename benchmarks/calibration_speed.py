@@ -31,7 +31,8 @@ def people(rows, levels):
 
 
 def by_concilia(model, scores, labels, groups):
-    return model.fit(scores, labels, groups=groups).predict(scores, groups=groups)
+    """Like each peer below: fit, and return a function that predicts the same rows."""
+    return partial(model.fit(scores, labels, groups=groups).predict, scores, groups=groups)
 
 
 def by_mcgrad(scores, labels, groups):
@@ -39,7 +40,7 @@ def by_mcgrad(scores, labels, groups):
 
     frame = groups.assign(p=scores, y=labels)
     columns = {"categorical_feature_column_names": list(groups)}
-    return MCGrad().fit(frame, "p", "y", **columns).predict(frame, "p", **columns)
+    return partial(MCGrad().fit(frame, "p", "y", **columns).predict, frame, "p", **columns)
 
 
 def by_scikit_learn(scores, labels, groups):
@@ -48,20 +49,30 @@ def by_scikit_learn(scores, labels, groups):
     from sklearn.linear_model import LogisticRegression
     from sklearn.preprocessing import OneHotEncoder
 
-    log_odds = np.log(scores / (1 - scores))[:, np.newaxis]
-    features = sparse.hstack([log_odds, OneHotEncoder().fit_transform(groups)], format="csr")
-    return LogisticRegression().fit(features, labels).predict_proba(features)[:, 1]
+    def features(encode):
+        log_odds = np.log(scores / (1 - scores))[:, np.newaxis]
+        return sparse.hstack([log_odds, encode(groups)], format="csr")
+
+    encoder = OneHotEncoder()
+    model = LogisticRegression().fit(features(encoder.fit_transform), labels)
+    return lambda: model.predict_proba(features(encoder.transform))
+
+
+def fit_and_predict_seconds(fit):
+    predictors = []
+    return seconds(lambda: predictors.append(fit())), seconds(predictors[-1])
 
 
 def race(model, peer, rows, levels):
     data = people(rows, levels)
-    work = partial(by_concilia, model, *data)
-    ours = seconds(work)
+    fit = partial(by_concilia, model, *data)
+    ours = fit_and_predict_seconds(fit)
     result = {"rows": f"{rows:,}", "columns": len(levels), "groups": len(model.groups_)}
-    result |= {"seconds": ours, "peak MB": peak_megabytes(work)}
+    result |= {"fit, s": ours[0], "predict, s": ours[1], "peak MB": peak_megabytes(fit)}
     if peer is not None:
-        theirs = seconds(partial(peer, *data))
-        result |= {"peer's seconds": theirs, "times as fast": theirs / ours}
+        theirs = fit_and_predict_seconds(partial(peer, *data))
+        result |= {"peer's fit, s": theirs[0], "times as fast": theirs[0] / ours[0]}
+        result |= {"with predict": sum(theirs) / sum(ours)}
     return result
 
 

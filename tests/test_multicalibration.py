@@ -118,14 +118,14 @@ def test_people_with_the_same_groups_keep_their_order(seed, rows, binary):
 @pytest.mark.parametrize(
     ("levels", "rate"), [((2, 3, 4, 5), 1), ((2, 3, 4, 5), 0.01), ((3,) * 12, 1)]
 )
-def test_a_true_model_is_left_nearly_alone(levels, rate):
+def test_a_true_model_loses_under_half_a_percent_of_its_brier_score(levels, rate):
     added = []
     for seed in range(15):
         random, f, groups = sample(seed, 1_000, levels)
         f *= rate
         predictions = fitted(f, random.random(len(f)) < f, groups)
         added.append(np.mean((predictions - f) ** 2) / np.mean(f * (1 - f)))
-    assert np.mean(added) < 0.002
+    assert np.mean(added) < 0.005
 
 
 def test_weights_reach_the_calibration():

@@ -117,8 +117,10 @@ def exact_correction(data: Dataset) -> MeanCorrection:
             return MeanCorrection.of(data, amounts[0] * data.scale)
         # Collinear groups and clipped rows make the Hessian singular. A ridge that fades with the
         # error keeps the steps bounded, and the convergence fast (Levenberg and Marquardt).
-        ridge = np.clip(worst / 10, 1e-9, 0.1) * weights
-        amounts, here = descend(expand_at, amounts, here, here.solve(ridge, here.score, 1e-6))
+        ridge = np.clip(worst / 10, 1e-8, 0.1) * weights
+        # Every step is solved to the same absolute accuracy, so that none adds rounding of note.
+        step = here.solve(ridge, here.score, min(1e-10 / worst, 1e-3))
+        amounts, here = descend(expand_at, amounts, here, step)
     raise InputError(
         f"The exact solver was left with a mean error of {worst * data.scale:.2g} in some group: "
         'the weights or the groups are too uneven. Use solver="shrunk" or "iterative".'
