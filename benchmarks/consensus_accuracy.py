@@ -6,6 +6,8 @@ Every method is fitted on the validation rows and scored on the test rows. A gai
 percentage by which it lowers a rival's Brier score, averaged over runs.
 """
 
+import warnings
+
 import numpy as np
 import polars as pl
 from sklearn.linear_model import LogisticRegression, RidgeCV
@@ -45,7 +47,7 @@ def arrays(found):
 
 
 def hindsight(P, y):
-    """The test labels' own mean in each cell of an 8 × 8 grid: more than any method can hope for."""
+    """The test labels' own mean in each cell of an 8 × 8 grid, which flatters any method."""
     edges = np.quantile(P, np.arange(1, 8) / 8, axis=0)
     bins = [
         np.searchsorted(e, f) + np.searchsorted(e, f, "right")
@@ -120,6 +122,7 @@ def summarise(title, runs, by, **columns):
 
 def main():
     options = models.arguments(__doc__.splitlines()[0]).parse_args()
+    warnings.simplefilter("ignore", cc.DataWarning)  # Of rare levels that only test rows have.
     studies = {
         "default": lambda split, cache: pair_runs(split, cache, models.PAIR_KINDS),
         "smoothed": lambda split, cache: pair_runs(split, cache, models.SMOOTHED_KINDS),

@@ -60,6 +60,7 @@ def test_the_tables_alone_give_the_predictions(fitted):
     masks = {"everyone": np.ones(len(y))}
     masks |= {f"{k} = {v}": groups[k] == v for k in groups for v in set(groups[k])}
     masks |= {f"{a} and {b}": masks[a] * masks[b] for a in masks for b in masks}
+    masks |= {f"all but {name}": 1 - mask for name, mask in masks.items()}
     blend = sum(weight * P[name] for name, weight, _ in model.weights_.rows()) + model.intercept_
     blend = blend.clip(0, 1)
     patched, rivals, kinds = blend.copy(), P | {"the mean label": y.mean()}, set()

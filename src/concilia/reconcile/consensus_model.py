@@ -116,7 +116,7 @@ class Settlement(Model, frozen=True):
 
     def _rows(self, challenge: Challenge) -> str:
         if not challenge.side:
-            return self.groups[challenge.group]
+            return "all but " * challenge.outside + self.groups[challenge.group]
         side = "above" if challenge.side > 0 else "below"
         size = f" by over {challenge.beyond:.3g}" if challenge.beyond else ""
         return f"{self._name(challenge.rival)} {side} the blend{size}"

@@ -15,19 +15,12 @@ from statistics import NormalDist
 
 import numpy as np
 from msgspec import Struct, structs
+from numpy.typing import NDArray
 
-from concilia.data.block import Block
 from concilia.data.dataset import Dataset
-from concilia.data.kernels import Floats, floats
-from concilia.reconcile.blend_sums import products
-from concilia.reconcile.contest_patches import (
-    Challenge,
-    Patch,
-    PatchedBlend,
-    Rival,
-    challenge_sums,
-    moved_weights,
-)
+from concilia.data.kernels import Floats
+from concilia.reconcile.contest_patches import Challenge, Patch, PatchedBlend, Rival
+from concilia.reconcile.contest_sums import challenge_sums, gap_products
 
 _GAP_SIZES = np.array([0.0, 1.5])  # In root mean squares of the rival's gap to the blend.
 # The chance that a round patches a blend that is right. Real-valued labels may have heavy tails,
@@ -58,15 +51,18 @@ class _Scores:
     brier: float  # Before any of them.
 
     def shortlist(self, accepted: list[int]) -> list[int]:
-        strengths = _rounded((self.gain / self.hurdle).ravel())
-        strengths[accepted] = 0
-        passing = np.flatnonzero(strengths > 1)
-        return passing[np.argsort(-strengths[passing], kind="stable")][:_SHORTLIST].tolist()
+        surplus = _rounded((self.gain - self.hurdle).ravel() / (self.brier or 1.0))
+        surplus[accepted] = 0
+        passing = np.flatnonzero(surplus > 0)
+        return passing[np.argsort(-surplus[passing], kind="stable")][:_SHORTLIST].tolist()
 
 
 @dataclass(frozen=True)
 class _Field:
-    """Every challenge, numbered by rival and then by region, as `challenge_sums` lays them out."""
+    """Every challenge, numbered by rival and then by region.
+
+    The regions are the groups, the two sides of each size of gap, and the outside of each group.
+    """
 
     rivals: list[Rival]
     sizes: Floats  # (rivals, sizes of gap). Infinite for a rival that does not play.
@@ -81,32 +77,45 @@ class _Field:
         return cls([*range(len(data.inputs.models)), "mean", "shift"], sizes, shares)
 
     def challenge(self, number: int) -> Challenge:
-        groups = len(self.group_shares)
-        rival, region = divmod(number, groups + 2 * len(_GAP_SIZES))
+        groups, sides = len(self.group_shares), 2 * len(_GAP_SIZES)
+        rival, region = divmod(number, 2 * groups + sides)
         if region < groups:
             return Challenge(self.rivals[rival], region)
+        if region >= groups + sides:
+            return Challenge(self.rivals[rival], region - groups - sides, outside=True)
         size, below = divmod(region - groups, 2)
         return Challenge(self.rivals[rival], 0, -1 if below else 1, float(self.sizes[rival, size]))
 
     def score(self, data: Dataset, fit: PatchedBlend) -> _Scores:
-        sums, loss = data.blocks.sum(partial(challenge_sums, fit, self.sizes))
-        score, curvature, variance = np.moveaxis(sums / data.weight, 2, 0)
-        shares = np.append(self.group_shares, np.ones(2 * len(_GAP_SIZES)))
-        units = np.append(np.full(len(self.rivals) - 1, data.scale), 1.0)[:, None]
-        live = (curvature > shares * (_ROUNDING * units) ** 2) & np.isfinite(self.sizes[:, :1])
-        live[-1, len(self.group_shares) :] = False
+        sums, totals = data.blocks.sum(partial(challenge_sums, fit, self.sizes, data.probabilities))
+        groups, tiny = len(self.group_shares), (_ROUNDING * data.scale) ** 2
+        sums = np.hstack([sums, sums[:, :1] - sums[:, :groups]]) / data.weight
+        score, curvature, variance = np.moveaxis(sums, 2, 0)
+        brier, average = totals / data.weight
+        live = self._live(curvature, tiny, fit)
         curvature = np.where(live, curvature, np.inf)
-        # The sandwich variance, but never below that of the average row: a few rows whose errors
-        # happen to be alike would otherwise pass for strong evidence.
-        brier, tiny = loss / data.weight, (_ROUNDING * data.scale) ** 2
-        average = max(variance[-1, 0], tiny * data.weight / data.labels.effective_rows)
+        # Never below the noise of the average row: a few rows whose errors happen to be alike
+        # would otherwise pass for strong evidence.
+        average = max(average, tiny * data.weight / data.labels.effective_rows)
         noise = np.maximum(variance / curvature, average) / data.weight
         chance = _FALSE_PATCH_BINARY if data.probabilities else _FALSE_PATCH_REAL
-        z = NormalDist().inv_cdf(1 - chance / 2 / np.count_nonzero(live))
+        z = np.full(live.shape[1], _critical_z(chance, live))
+        # The blend was a compromise with each patched group, so the rest is due a second look:
+        # a few challenges that were not found by searching.
+        z[-groups:] = _critical_z(chance, live[:, -groups:])
+        shares = np.concatenate([self.group_shares, np.ones(live.shape[1] - groups)])
         hurdle = np.maximum(z**2 * noise, shares * max(_LEAST_GAIN * brier, tiny))
-        return _Scores(
-            _favoured(score) / curvature, noise, np.where(live, hurdle, np.inf), float(brier)
-        )
+        gain = _favoured(score) / curvature
+        return _Scores(gain, noise, np.where(live, hurdle, np.inf), float(brier))
+
+    def _live(self, curvature: Floats, tiny: float, fit: PatchedBlend) -> NDArray[np.bool_]:
+        """The challenges that move some row. A group's outside opens once the group is patched."""
+        groups = len(self.group_shares)
+        live = (curvature > 1e-12 * curvature[:, :1]) & np.isfinite(self.sizes[:, :1])
+        live[:-1] &= curvature[:-1, :1] > tiny
+        live[-1, groups:-groups] = False
+        live[:, -groups:] &= np.isin(range(groups), [p.challenge.group for p in fit.patches])
+        return live
 
     def standings(self, scores: _Scores) -> tuple[Standing, ...]:
         standings = []
@@ -147,7 +156,7 @@ def _play_round(
 ) -> tuple[list[int], tuple[Patch, ...]]:
     """Choose among some challenges, of which the first `held` are patches already, and fit them."""
     challenges = [field.challenge(number) for number in numbers]
-    sums, moved = data.blocks.sum(partial(_gap_products, fit, challenges, _ROUNDING * data.scale))
+    sums, moved = data.blocks.sum(partial(gap_products, fit, challenges, _ROUNDING * data.scale))
     gram, score = sums[:-2, :-2] / data.weight, sums[-2, :-2] / data.weight
     chosen = _stepwise(gram, score, scores.hurdle.flat[numbers], held)
     gram, score, noise = gram[np.ix_(chosen, chosen)], score[chosen], scores.noise.flat[numbers]
@@ -161,16 +170,6 @@ def _play_round(
     return [numbers[place] for place in chosen], patches
 
 
-def _gap_products(
-    fit: PatchedBlend, challenges: list[Challenge], rounding: float, block: Block
-) -> tuple[Floats, Floats]:
-    blended, weights = fit.blended(block), block.weights()
-    gaps = floats(fit.gaps(block, blended, challenges))
-    sums = products(gaps, np.zeros(block.rows), block.labels() - blended, weights).pairs
-    least = np.array([0.0 if c.rival == "shift" else rounding for c in challenges])
-    return sums, moved_weights(gaps, weights, least)
-
-
 def _stepwise(gram: Floats, score: Floats, hurdles: Floats, held: int) -> list[int]:
     """Add and drop challenges, one at a time, while that lowers loss + Σ hurdles of the chosen."""
     chosen = list(range(held))
@@ -180,13 +179,18 @@ def _stepwise(gram: Floats, score: Floats, hurdles: Floats, held: int) -> list[i
         worth = _rounded(amounts**2 / inverse.diagonal() / hurdles[chosen])
         fresh = gram.diagonal() - np.sum(overlap * (inverse @ overlap), axis=0)
         fresh[fresh <= 1e-5 * gram.diagonal()] = np.inf  # All but a combination of the chosen.
-        promise = _rounded(_favoured(score - amounts @ overlap) / fresh / hurdles)
+        surplus = _rounded((_favoured(score - amounts @ overlap) / fresh - hurdles) / hurdles.min())
         if worth.min(initial=1) < 0.999:  # The margin keeps rounding from undoing a step for ever.
             del chosen[int(np.argmin(worth))]
-        elif promise.max() > 1:
-            chosen.append(int(np.argmax(promise)))
+        elif surplus.max() > 0:
+            chosen.append(int(np.argmax(surplus)))
         else:
             return chosen
+
+
+def _critical_z(chance: float, tried: NDArray[np.bool_]) -> float:
+    """Two-sided, with Bonferroni's allowance for the number tried."""
+    return NormalDist().inv_cdf(1 - chance / 2 / max(1, int(tried.sum())))
 
 
 def _favoured(scores: Floats) -> Floats:

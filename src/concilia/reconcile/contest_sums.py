@@ -1,0 +1,151 @@
+"""The two passes of a round of the contest, as the sums that they take of one block."""
+
+import numpy as np
+
+from concilia.data.block import Block
+from concilia.data.cells import Index
+from concilia.data.kernels import Floats, floats, kernel, summing_kernel
+from concilia.reconcile.blend_sums import products
+from concilia.reconcile.contest_patches import Challenge, PatchedBlend
+
+_CHUNK = 1024  # Rows that stay in the first-level cache while every size of gap is tried.
+
+
+def challenge_sums(
+    fit: PatchedBlend, sizes: Floats, binary: bool, block: Block
+) -> tuple[Floats, Floats]:
+    """For each gap x, Σ w·x·r, Σ w·x² and Σ (w·x)²·v; and for all rows, Σ w·error² and Σ (w·r)².
+
+    r is the residual, and v a label's variance if the fit is right: p(1 − p) if `binary`, else r².
+    The first result has the shape (rivals, regions, 3). The rivals are the models, the mean and
+    the shift. The regions are the groups, then above and below each of the rival's `sizes` of gap.
+    """
+    scores, labels, weights = block.scores(), block.labels(), block.weights()
+    block = block.replace(raw_scores=scores)
+    blended = fit.blended(block)
+    patched = fit.unclipped(block, blended) if fit.patches else blended
+    limits = float(fit.bounds.low), float(fit.bounds.high)
+    by_row, totals = _row_terms(floats(patched), labels, weights, *limits, binary)
+    mean, _ = fit.rival_and_origin(block, blended, "mean")
+    ones, zeros = fit.rival_and_origin(block, blended, "shift")
+    sets = [
+        (scores, blended, sizes[:-2]),
+        (mean[np.newaxis], blended, sizes[-2:-1]),
+        (ones[np.newaxis], zeros, sizes[-1:]),
+    ]
+    return np.concatenate([_region_sums(block, by_row, *rivals) for rivals in sets]), totals
+
+
+def gap_products(
+    fit: PatchedBlend, challenges: list[Challenge], rounding: float, block: Block
+) -> tuple[Floats, Floats]:
+    """The products of some gaps and the blend's residual, and the weight that each gap moves."""
+    block = block.replace(raw_scores=block.scores())
+    blended, weights = fit.blended(block), block.weights()
+    gaps = floats(fit.gaps(block, blended, challenges))
+    sums = products(gaps, np.zeros(block.rows), block.labels() - blended, weights).pairs
+    least = np.array([0.0 if c.rival == "shift" else rounding for c in challenges])
+    return sums, _moved_weights(gaps, weights, least)
+
+
+def _region_sums(
+    block: Block, by_row: Floats, rivals: Floats, origin: Floats, sizes: Floats
+) -> Floats:
+    columns = rivals, origin, *by_row, block.weights()
+    by_gap = _sums_by_gap(*columns, floats(sizes))
+    if block.cell is None:  # The first size is zero, so its two sides make up everyone.
+        return np.hstack([by_gap[:, :1] + by_gap[:, 1:2], by_gap])
+    by_cell = _sums_by_cell(*columns, block.cell, len(block.cells))
+    by_group = [block.cells.totals(sums.T).T for sums in by_cell]
+    return np.hstack([by_group, by_gap])
+
+
+@summing_kernel
+def _row_terms(
+    patched: Floats, labels: Floats, weights: Floats, low: float, high: float, binary: bool
+) -> tuple[Floats, Floats]:
+    by_row, loss, squared_pulls = np.empty((2, len(labels))), 0.0, 0.0
+    pulls, variances = by_row[0], by_row[1]
+    for row in range(len(labels)):
+        weight, raised = weights[row], patched[row] if patched[row] > low else low
+        clipped, pull = raised if raised < high else high, weight * (labels[row] - patched[row])
+        pulls[row] = pull
+        variances[row] = weight * weight * clipped * (1 - clipped) if binary else pull * pull
+        loss += weight * (labels[row] - clipped) ** 2
+        squared_pulls += pull * pull
+    return by_row, np.array([loss, squared_pulls])
+
+
+@kernel
+def _sums_by_gap(
+    rivals: Floats, origin: Floats, pulls: Floats, variances: Floats, weights: Floats, sizes: Floats
+) -> Floats:
+    sums = np.zeros((len(rivals), 2 * sizes.shape[1], 3))
+    for start in range(0, len(origin), _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        shared = origin[rows], pulls[rows], variances[rows], weights[rows]
+        for rival in range(len(rivals)):
+            for place, size in enumerate(sizes[rival]):
+                if size < np.inf:
+                    _add_sides(rivals[rival, rows], *shared, size, sums[rival, 2 * place :])
+    return sums
+
+
+@summing_kernel
+def _add_sides(
+    rival: Floats,
+    origin: Floats,
+    pulls: Floats,
+    variances: Floats,
+    weights: Floats,
+    size: float,
+    sums: Floats,
+) -> None:
+    score_up = curvature_up = noise_up = score_down = curvature_down = noise_down = 0.0
+    for row in range(len(rival)):
+        gap = rival[row] - origin[row]
+        up, down = gap - size, gap + size
+        up, down = up if up > 0 else 0.0, down if down < 0 else 0.0
+        up_squared, down_squared = up * up, down * down
+        score_up += up * pulls[row]
+        score_down += down * pulls[row]
+        curvature_up += up_squared * weights[row]
+        curvature_down += down_squared * weights[row]
+        noise_up += up_squared * variances[row]
+        noise_down += down_squared * variances[row]
+    totals = score_up, curvature_up, noise_up, score_down, curvature_down, noise_down
+    for place, total in enumerate(totals):
+        sums[place // 3, place % 3] += total
+
+
+@kernel
+def _sums_by_cell(
+    rivals: Floats,
+    origin: Floats,
+    pulls: Floats,
+    variances: Floats,
+    weights: Floats,
+    cell: Index,
+    cells: int,
+) -> Floats:
+    sums = np.zeros((len(rivals), cells, 3))
+    for rival in range(len(rivals)):
+        scores, own = rivals[rival], sums[rival]
+        for row in range(len(scores)):
+            gap, place = scores[row] - origin[row], np.uint32(cell[row])
+            own[place, 0] += gap * pulls[row]
+            own[place, 1] += gap * gap * weights[row]
+            own[place, 2] += gap * gap * variances[row]
+    return sums
+
+
+@summing_kernel
+def _moved_weights(gaps: Floats, weights: Floats, least: Floats) -> Floats:
+    """For each row of `gaps`, the weight of the rows on which it is more than rounding."""
+    sums = np.zeros(len(gaps))
+    for challenge in range(len(gaps)):
+        gap, total = gaps[challenge], 0.0
+        for row in range(len(gap)):
+            total += weights[row] * (abs(gap[row]) > least[challenge])
+        sums[challenge] = total
+    return sums
