@@ -133,12 +133,12 @@ def coverage_of_one_fit(rows, ratio, seed):
     return np.mean(((low <= y) & (y <= high))[rows:])
 
 
-def main(folder, splits="20"):
+def main(folder, splits="10"):
     warnings.simplefilter("ignore", cc.DataWarning)  # Small fits miss the rarest levels.
     intervals, quantiles = held_out(folder, int(splits))
     show("Intervals at 90%", intervals)
     show("The 0.9 quantile", quantiles)
-    show("Average coverage of small fits", small_samples(50 * int(splits)))
+    show("Average coverage of small fits", small_samples(100 * int(splits)))
 
 
 if __name__ == "__main__":

@@ -123,13 +123,18 @@ def test_the_default_does_not_fit_noise_as_the_exact_solver_does():
     assert losses["exact"] > 1.05 * best
 
 
-def test_the_default_finds_one_wide_intersection():
+@pytest.mark.parametrize(("spread", "bias"), [(4, 0), (1e3, 0), (1e-3, 0), (1, 1e4), (1, -1e4)])
+def test_the_default_repairs_one_intersection_however_far_off(spread, bias):
     f, y, groups = uneven_spread(8_000, ratio=1)
     wide = (groups["c1"] == "level 1") & (groups["c2"] == "level 3")
-    y = np.where(wide, f + 4 * (y - f), y)
+    y = np.where(wide, f + spread * (y - f) + bias, y)
     model = cc.GroupQuantileCalibrator().fit(f, y, groups)
-    assert model.corrections_["group"][1] == "c1 = level 1 and c2 = level 3"
-    assert np.mean((y <= model.predict(f, groups))[wide]) == pytest.approx(0.9, abs=0.03)
+    covered, members = y <= model.predict(f, groups), indicators(groups)
+    rows = members.sum(axis=0)
+    assert covered[wide].mean() == pytest.approx(0.9, abs=0.03)
+    assert np.abs((covered @ members / rows - 0.9) / np.sqrt(0.09 / rows)).max() < 3.3
+    if not bias:  # A huge bias is shared out among the intersection's parents and siblings.
+        assert model.corrections_["group"][1] == "c1 = level 1 and c2 = level 3"
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -216,3 +221,7 @@ def test_a_solver_that_runs_out_of_steps_says_so(monkeypatch):
         fitted(*uneven_spread(500), solver="iterative")
     with pytest.raises(cc.InputError, match="exact solver was left"):
         fitted(*uneven_spread(500), solver="exact")
+    monkeypatch.setattr(quantile_regression, "_MOST_SHRUNK_STEPS", 0)
+    monkeypatch.setattr(quantile_regression, "_STEPS_BETWEEN_LOOKS", 0)
+    with pytest.warns(cc.DataWarning, match="stopped before"):
+        fitted(*uneven_spread(2_000))

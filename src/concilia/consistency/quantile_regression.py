@@ -1,5 +1,6 @@
 """The two one-shot quantile solvers: when to free a group's shift, and when to stop."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +12,19 @@ from concilia.consistency.ridge import Design
 from concilia.data.block import Block
 from concilia.data.dataset import Dataset
 from concilia.data.kernels import Floats, add_by
-from concilia.errors import InputError
+from concilia.errors import DataWarning, InputError
 
 _MOST_EXACT_STEPS = 250
-_MOST_SHRUNK_STEPS = 60
-_CAUTION = 0.5
-_LAST_LOOKS = 2
+_MOST_SHRUNK_STEPS = 100
+_CAUTION = 0.5  # Half that for means: a missed group costs more here than a needless shift.
+_PLAINLY_WRONG = 2.0  # In standard errors.
+_LAST_LOOKS = 3
 _RESUMED_SMOOTHING = 1e-4
 _STEPS_BETWEEN_LOOKS = 8
+_UNSETTLED = (
+    "The fit stopped before every group's coverage had settled: the weights or the residuals are "
+    "very uneven. Check it on held-out rows with `audit`."
+)
 
 
 class Shrunk(NamedTuple):
@@ -63,26 +69,33 @@ def shrunk_shifts(residuals: Residuals) -> Shrunk:
     depth = data.grouping.depth
     for order in [*range(1, depth + 1)] + [depth] * _LAST_LOOKS:
         path.survey()
-        more = _wanted_variances(residuals, path.excess(), noise, order)
+        more = _wanted_variances(residuals, path, noise, order)
         if more.any():
             variances += more
             penalty = ratio(noise / data.group_weights, variances)
             path.smoothing = max(path.smoothing, _RESUMED_SMOOTHING)
             _settle(path, data, penalty, 2 * close_enough, _STEPS_BETWEEN_LOOKS)
-    if variances.any() and not _is_settled(path, penalty, close_enough):
+        elif order == depth:
+            break
+    if not _is_settled(path, penalty, close_enough):
         _settle(path, data, penalty, close_enough, _MOST_SHRUNK_STEPS)
+    if not _is_settled(path, penalty, 2 * close_enough):
+        warnings.warn(_UNSETTLED, DataWarning, stacklevel=3)
     return Shrunk(path.shifts, np.where(_is_free(penalty), penalty, np.inf), path.smoothing)
 
 
-def _wanted_variances(residuals: Residuals, excess: Floats, noise: Floats, order: int) -> Floats:
+def _wanted_variances(residuals: Residuals, path: Path, noise: Floats, order: int) -> Floats:
     """For the groups up to an order. Everyone needs none: that shift is free from the start."""
     grouping, weights = residuals.data.grouping, residuals.data.group_weights
     groups = np.count_nonzero(grouping.order_of_group <= order)
-    score = weights * _as_if_normal(excess / weights, residuals.quantile)
+    score = weights * _as_if_normal(path.excess() / weights, residuals.quantile)
     # In standard units the density is one, so a group's curvature is its weight.
     evidence = Evidence(*np.array([score, weights, noise])[:, np.newaxis, :groups])
-    variances = np.zeros(len(noise))
-    variances[1:groups] = unexplained_variances(grouping, evidence, _CAUTION)[0, 1:]
+    # An error of coverage is bounded, however far off a group is. So if a shift has left its
+    # group plainly wrong, the shift itself sets the scale of the next.
+    variances = path.shifts**2 * np.maximum(ratio(score**2, noise) - _PLAINLY_WRONG**2, 0)
+    variances[:groups] += unexplained_variances(grouping, evidence, _CAUTION)[0]
+    variances[0] = 0
     return variances
 
 
