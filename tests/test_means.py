@@ -110,6 +110,13 @@ def test_shrunk_repairs_a_biased_intersection_and_names_it():
     assert model.corrections_.sort("shift")["group"][-1] == "g0 = 1 and g1 = 2"
 
 
+def test_shrunk_neither_makes_a_probability_certain_nor_ties_two():
+    random, f, _ = sample(7, 2_000)
+    model = cc.GroupMeanCalibrator().fit(f, random.random(2_000) < f - 0.2)
+    assert (np.diff(model.predict([0, 0.001, 0.01, 0.1, 0.5])) > 0).all()
+    assert model.explain([0.1]).row(-1)[::2] == ("keep inside [0, 1]", pytest.approx(0.002))
+
+
 def noisy_effects(random, f):
     return f + random.normal(size=len(f)) / random.uniform(0.02, 1, len(f))
 

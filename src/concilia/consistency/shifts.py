@@ -1,11 +1,12 @@
 """Mean consistency by shifts of groups: the fitted result, and the two one-shot solvers."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 import polars as pl
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from concilia.consistency.ridge import CellSums, Design, descend, expand
 from concilia.consistency.shrinkage import fit_shrunk
@@ -19,6 +20,7 @@ from concilia.errors import InputError
 from concilia.estimator import Step
 
 _MOST_EXACT_STEPS = 1_000
+_DOUBT = 0.02
 
 
 class Shift(Struct, frozen=True):
@@ -33,6 +35,7 @@ class MeanCorrection(Struct, frozen=True):
     shifts: tuple[Shift, ...]
     bounds: Bounds
     in_turn: bool = False
+    doubt: float = 0.0  # For probabilities: the share of the distance to 0 and to 1 that must stay.
 
     @classmethod
     def of(cls, data: Dataset, amounts: Floats) -> "MeanCorrection":
@@ -60,10 +63,11 @@ class MeanCorrection(Struct, frozen=True):
                 )
         else:
             total = block.cells.effects(self._by_group(block.cells.layout.groups))
-        return _shift_and_clip(floats(scores), block.cell, total, low, high)
+        return _shift_and_clip(floats(scores), block.cell, total, low, high, float(self.doubt))
 
     def steps(self, score: float, row: Block, grouping: Grouping) -> Iterator[Step]:
         """What `apply` does to a block of one row."""
+        start, corrected = score, self.apply(np.array([score]), row)[0]
         groups = set(row.cells.members()[:, row.cell[0]].tolist())
         for number, shift in enumerate(self.shifts, 1):
             if shift.group in groups:
@@ -71,8 +75,8 @@ class MeanCorrection(Struct, frozen=True):
                 if self.in_turn:
                     score = min(max(score, self.bounds.low), self.bounds.high)
                 yield Step(f"round {number}: " * self.in_turn + grouping.names[shift.group], score)
-        if not self.bounds.low <= score <= self.bounds.high:
-            yield Step(f"clip to {self.bounds}", min(max(score, self.bounds.low), self.bounds.high))
+        if not math.isclose(score, corrected, rel_tol=1e-12, abs_tol=1e-12 * abs(start)):
+            yield Step(f"{'keep inside' if self.doubt else 'clip to'} {self.bounds}", corrected)
 
     def table(self, grouping: Grouping) -> pl.DataFrame:
         """Each corrected group's share and total shift, those that move the most weight first."""
@@ -100,7 +104,9 @@ def shrunk_correction(data: Dataset) -> MeanCorrection:
     To correct other scores, pass `dataclasses.replace(data, blocks=data.blocks.map(...))`.
     """
     amounts = fit_shrunk(data, _loss_of(data), known_noise=data.probabilities)[0]
-    return MeanCorrection.of(data, amounts * data.scale)
+    # No sample can show that a probability is exactly 0 or 1, so a shift stops short of that.
+    doubt = _DOUBT if data.probabilities else 0.0
+    return structs.replace(MeanCorrection.of(data, amounts * data.scale), doubt=doubt)
 
 
 def exact_correction(data: Dataset) -> MeanCorrection:
@@ -176,10 +182,12 @@ def _add_errors(
 
 @kernel
 def _shift_and_clip(
-    scores: Floats, cell: Index, shifts: Floats, low: Floats, high: Floats
+    scores: Floats, cell: Index, shifts: Floats, low: Floats, high: Floats, doubt: float
 ) -> Floats:
     out = np.empty(len(scores))
     for row in range(len(scores)):
         place = np.uint32(cell[row])
         out[row] = min(max(scores[row] + shifts[place], low[place]), high[place])
+        if doubt:
+            out[row] = min(max(out[row], doubt * scores[row]), 1 - doubt * (1 - scores[row]))
     return out
