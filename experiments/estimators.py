@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -16,6 +17,12 @@ from experiments.store import stored_array
 from experiments.trials import Trial
 
 LEARNERS = ("s_learner", "t_learner", "x_learner", "r_learner", "causal_tree")
+_OUTCOME_MODELS = {
+    "boosted": HistGradientBoostingRegressor(
+        max_iter=50, max_depth=4, max_bins=63, early_stopping=False, random_state=42
+    ),
+    "linear": Ridge(),
+}
 
 
 @dataclass(frozen=True)
@@ -65,12 +72,6 @@ class Estimators:
         return stored_array(folder / f"{name}.npy", partial(compute, trial, *arguments))
 
 
-def _booster() -> HistGradientBoostingRegressor:
-    return HistGradientBoostingRegressor(
-        max_iter=50, max_depth=4, max_bins=63, early_stopping=False, random_state=42
-    )
-
-
 def _training(trial: Trial, rows: np.ndarray) -> dict[str, np.ndarray]:
     outcome = trial.outcome[rows].astype(float)
     return {"X": trial.covariates[rows], "treatment": trial.treatment[rows], "y": outcome}
@@ -80,10 +81,11 @@ def _causalml_effects(
     trial: Trial, learner: str, rows: np.ndarray, propensity: np.ndarray
 ) -> np.ndarray:
     from causalml.inference import meta, tree
+    from xgboost import XGBRegressor
 
     X = trial.covariates
     if learner == "causal_tree":
-        model = tree.CausalTreeRegressor(max_depth=6, random_state=42)
+        model = tree.CausalTreeRegressor(random_state=42)
         model.fit(**_training(trial, rows))
         return model.predict(X)
     model = {
@@ -91,7 +93,7 @@ def _causalml_effects(
         "t_learner": meta.BaseTRegressor,
         "x_learner": meta.BaseXRegressor,
         "r_learner": partial(meta.BaseRLearner, n_fold=3, random_state=42, cv_n_jobs=1),
-    }[learner](_booster())
+    }[learner](XGBRegressor(n_jobs=1))  # With default settings, as in the authors' code.
     model.fit(**_training(trial, rows), p=propensity[rows])
     return model.predict(X, p=propensity).ravel()
 
@@ -111,7 +113,7 @@ def _outcomes(trial: Trial, kind: str, half: int | None) -> np.ndarray:
     if half:
         X = X[:, np.random.default_rng(trial.seed).permutation(X.shape[1])[half - 1 :: 2]]
     arms = [trial.part("train") & (trial.treatment == arm) for arm in (0, 1)]
-    model = _booster() if kind == "boosted" else Ridge()
+    model = clone(_OUTCOME_MODELS[kind])
     return np.array([model.fit(X[arm], trial.outcome[arm]).predict(X) for arm in arms], float)
 
 
