@@ -68,17 +68,25 @@ def _add_runs(
         # Every pair reads a tile of rows while it is in cache. Unsigned indexes vectorise.
         for first_row in range(edges[run], edges[run + 1], _TILE):
             start, stop = np.uint64(first_row), np.uint64(min(first_row + _TILE, edges[run + 1]))
-            pair = 0
+            pair, alike = 0, True  # Equal weights come out of the sums, which saves time.
+            for row in range(start, stop):
+                alike &= weights[row] == weights[start]
             for one in range(models):
                 for other in range(one + 1, models):
                     distance = disputed = 0.0
-                    for row in range(start, stop):
-                        difference, weight = (
-                            abs(scores[one, row] - scores[other, row]),
-                            weights[row],
-                        )
-                        distance += weight * difference
-                        disputed += weight if difference > gap else 0.0
+                    if alike:
+                        count = 0
+                        for row in range(start, stop):
+                            difference = abs(scores[one, row] - scores[other, row])
+                            distance += difference
+                            count += difference > gap
+                        distance, disputed = distance * weights[start], count * weights[start]
+                    else:
+                        for row in range(start, stop):
+                            difference = abs(scores[one, row] - scores[other, row])
+                            weight = weights[row]
+                            distance += weight * difference
+                            disputed += weight if difference > gap else 0.0
                     sums[run, pair] += distance
                     sums[run, pairs + pair] += disputed
                     pair += 1
