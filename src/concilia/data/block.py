@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from concilia.data.cells import Cells
-from concilia.data.kernels import Floats, Ints, floats
+from concilia.data.kernels import Floats, Ints, floats, kernel
 
 Piece = Any  # A slice of one of the caller's columns: a NumPy array or a polars Series.
 
@@ -37,6 +37,8 @@ class Block(Struct, frozen=True, kw_only=True):
     def scores(self) -> Floats:
         """Every model's scores, as a (models, rows) array."""
         if isinstance(self.raw_scores, np.ndarray):
+            if is_row_major(self.raw_scores):
+                return floats(_transpose(floats(self.raw_scores.T)))
             return floats(self.raw_scores)
         if len(self.raw_scores) == 1:
             return self.score(0)[np.newaxis]
@@ -105,6 +107,25 @@ def join(blocks: Sequence[Block]) -> Block:
             name: chain([block.raw_extras[name] for block in blocks]) for name in first.raw_extras
         },
     )
+
+
+def is_row_major(scores: Any) -> bool:
+    """Whether these (models, rows) scores are a view of a matrix that keeps each row together."""
+    return (
+        isinstance(scores, np.ndarray) and len(scores) > 1 and scores.strides[0] < scores.strides[1]
+    )
+
+
+@kernel
+def _transpose(by_row: Floats) -> Floats:
+    rows, models = by_row.shape
+    out = np.empty((models, rows))
+    for first in range(0, models, 12):  # The cache can follow only so many columns at once.
+        source, target = by_row[:, first : first + 12], out[first : first + 12]
+        for row in range(rows):
+            for model in range(len(target)):
+                target[model, row] = source[row, model]
+    return out
 
 
 def _bytes_in(piece: Piece) -> int:

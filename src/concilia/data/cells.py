@@ -44,7 +44,7 @@ class Cells:
 
     def totals(self, by_cell: Floats) -> Floats:
         """Add up (cells,) or (m, cells) values by group, to (groups,) or (m, groups)."""
-        by_group = np.zeros((by_cell.size // max(1, len(self)) or 1, self.layout.groups + 1))
+        by_group = np.zeros((len(np.atleast_2d(by_cell)), self.layout.groups + 1))
         _add_to_groups(*self._arguments(), floats(np.atleast_2d(by_cell)), by_group)
         return by_group[:, :-1].reshape(*by_cell.shape[:-1], -1)
 

@@ -98,7 +98,10 @@ def check(
         ]
         notes = [note for _, some in learnt for note in some]
         grouping, blocks, group_weights = learn_groups(
-            tuple(attribute for attribute, _ in learnt), check_whole("depth", depth, 1), blocks
+            tuple(attribute for attribute, _ in learnt),
+            check_whole("depth", depth, 1),
+            blocks,
+            moments.weight,
         )
     return Dataset(
         blocks,

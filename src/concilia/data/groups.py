@@ -65,14 +65,13 @@ class Grouping(Struct, frozen=True, dict=True):
 
 
 def learn_groups(
-    attributes: tuple[Attribute, ...], depth: int, blocks: Blocks
+    attributes: tuple[Attribute, ...], depth: int, blocks: Blocks, weight: float
 ) -> tuple[Grouping, Blocks, Floats]:
     """The groups, the blocks with their rows in cells, and each group's weight."""
     depth = min(depth, len(attributes))
     every = _every_slot(attributes, depth)
     if not attributes:
         placed = blocks.map(partial(_place, attributes, every))
-        weight = blocks.sum(lambda block: block.weights().sum())
         return Grouping((), 0, ("everyone",), (0,)), placed, np.array([weight])
 
     def place_and_weigh(block: Block) -> tuple[Block, Floats]:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from concilia.data.block import Block
+from concilia.data.block import Block, is_row_major
 from concilia.data.dataset import judge_bounds, judge_finite
 from concilia.data.factors import factorize
 from concilia.data.inputs import Inputs
-from concilia.data.kernels import Floats
+from concilia.data.kernels import Floats, floats
 from concilia.data.survey import Ranges, as_numbers, score_columns
 from concilia.data.table import Outputs, Roles, Table
 from concilia.errors import DataWarning, InputError
@@ -81,9 +81,8 @@ def prepare(roles: Roles, inputs: Inputs, raw: Block) -> tuple[Block, Seen]:
     if inputs.grouping is not None:
         factors = tuple(map(factorize, block.attributes[: len(inputs.attributes)]))
         block, unseen_rows = inputs.grouping.place(block.replace(attributes=factors))
-    columns = score_columns(block)
-    scores = columns[0] if columns[0].ndim == 2 else columns
-    return block.replace(raw_scores=scores), Seen(Ranges.of(columns), unseen_rows)
+    scores = block.scores() if is_row_major(block.raw_scores) else score_columns(block)
+    return block.replace(raw_scores=scores), Seen(Ranges.of(list(map(floats, scores))), unseen_rows)
 
 
 def _judge(table: Table, inputs: Inputs, seen: Seen | None) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from concilia.data.attributes import Tally
-from concilia.data.block import Block, Piece
+from concilia.data.block import Block, Piece, is_row_major
 from concilia.data.factors import factorize
 from concilia.data.kernels import Floats, floats, kernel, summing_kernel
 from concilia.data.labels import decode, is_numeric
@@ -27,9 +27,9 @@ class Ranges:
 
     @classmethod
     def of(cls, columns: list[Floats]) -> "Ranges":
-        """Each item is one column, or a (columns, rows) array of several."""
-        ends = np.concatenate([_ends(c if c.ndim == 2 else c[np.newaxis]) for c in columns], axis=1)
-        return cls(ends[0], ends[1])
+        """Each item is one column, or a (rows, columns) array of several."""
+        ends = [_ends(some.ravel(), some.shape[1] if some.ndim == 2 else 1) for some in columns]
+        return cls(*np.concatenate(ends, axis=1))
 
     def __add__(self, other: "Ranges") -> "Ranges":
         return Ranges(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
@@ -136,10 +136,9 @@ def survey_block(roles: Roles, pos_label: Any, raw: Block) -> tuple[Block, Surve
 
 
 def score_columns(block: Block) -> list[Floats]:
-    """The scores in the form that copies least: one matrix, or one vector for each model."""
-    if isinstance(block.raw_scores, np.ndarray):
-        return [block.scores()]
-    return [floats(piece) for piece in block.raw_scores]
+    """The scores as they lie in memory: one (rows, models) matrix, or a vector for each model."""
+    scores: Any = block.raw_scores
+    return [floats(scores.T)] if is_row_major(scores) else [floats(piece) for piece in scores]
 
 
 def bad_rows(
@@ -170,7 +169,7 @@ def _numbers(name: str, piece: Piece) -> Piece:
 
 
 def _sum_to_one(columns: list[Floats]) -> bool:
-    models = columns[0] if columns[0].ndim == 2 else columns
+    models = columns[0].T if columns[0].ndim == 2 else columns
     if not abs(sum(float(scores[0]) for scores in models) - 1) < _ROUNDING:
         return False  # The first row nearly always settles it.
     with np.errstate(all="ignore"):
@@ -178,17 +177,24 @@ def _sum_to_one(columns: list[Floats]) -> bool:
 
 
 @kernel
-def _ends(columns: Floats) -> Floats:
+def _ends(values: Floats, columns: int) -> Floats:
     # With the negatives' bits flipped, floats sort as integers, whose minimum and maximum use
     # vector instructions. NaN sorts beyond infinity, so this finds it too.
-    ends = np.empty((2, len(columns)), np.int64)
-    magnitude = 0x7FFFFFFFFFFFFFFF
-    for column in range(len(columns)):
-        bits = columns[column].view(np.int64)
-        low, high = magnitude, -magnitude - 1
-        for row in range(len(bits)):
-            key = bits[row] ^ magnitude if bits[row] < 0 else bits[row]
-            low, high = min(low, key), max(high, key)
+    bits, magnitude = values.view(np.int64), 0x7FFFFFFFFFFFFFFF
+    lanes = columns * (1 + 255 // columns)  # Each lane sees one column, a run of rows apart.
+    lows, highs = np.empty(lanes, np.int64), np.empty(lanes, np.int64)
+    for lane in range(lanes):
+        lows[lane], highs[lane] = magnitude, -magnitude - 1
+    for start in range(0, len(bits), lanes):
+        run = bits[start : start + lanes]
+        for lane in range(len(run)):
+            key = run[lane] ^ magnitude if run[lane] < 0 else run[lane]
+            lows[lane], highs[lane] = min(lows[lane], key), max(highs[lane], key)
+    ends = np.empty((2, columns), np.int64)
+    for column in range(columns):
+        low, high = lows[column], highs[column]
+        for lane in range(column, lanes, columns):
+            low, high = min(low, lows[lane]), max(high, highs[lane])
         ends[0, column] = low ^ magnitude if low < 0 else low
         ends[1, column] = high ^ magnitude if high < 0 else high
     return ends.view(np.float64)

@@ -36,8 +36,6 @@ def to_groups(block: Block, by_cell: Floats, cells: Ints | None = None) -> Float
     """Add up (sums, cells) to (sums, groups). `cells` numbers the columns, if they are not all."""
     if block.cell is None:
         return by_cell
-    if not by_cell.size:
-        return np.zeros((len(by_cell), block.cells.layout.groups))
     if cells is None:
         return block.cells.totals(by_cell)
     return Cells(block.cells.codes.take(cells, axis=1), block.cells.layout).totals(by_cell)
