@@ -20,12 +20,16 @@ def contested(rows=6_000, seed=0):
         "sex": random.choice(["F", "M"], rows),
     }
     odds = 1.5 * random.normal(size=rows)
-    by_region = random.normal(0, 0.3, 8)[np.unique(groups["region"], return_inverse=True)[1]]
+    by_region = np.linspace(-0.35, 0.35, 8)[np.unique(groups["region"], return_inverse=True)[1]]
     y = (random.random(rows) < 1 / (1 + np.exp(-odds - by_region))).astype(float)
     wild, local, rough = 1 / (1 + np.exp(-odds - [[0], [0], [1.5]] * random.normal(size=rows)))
     wild = np.where(random.random(rows) < 0.15, random.random(rows) < 0.5, wild)
     local = np.where(groups["region"] == "a", local, random.random(rows))
     return {"wild": wild, "local": local, "rough": rough}, y, groups
+
+
+def keep_inside(values, before, doubt=0.1):
+    return np.clip(values, doubt * before, 1 - doubt * (1 - before))
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +65,8 @@ def test_the_tables_alone_give_the_predictions(fitted):
     masks |= {f"{k} = {v}": groups[k] == v for k in groups for v in set(groups[k])}
     masks |= {f"{a} and {b}": masks[a] * masks[b] for a in masks for b in masks}
     masks |= {f"all but {name}": 1 - mask for name, mask in masks.items()}
-    blend = sum(weight * P[name] for name, weight, _ in model.weights_.rows()) + model.intercept_
-    blend = blend.clip(0, 1)
+    total = sum(weight * P[name] for name, weight, _ in model.weights_.rows())
+    blend = keep_inside(total + model.intercept_, total / model.weights_["weight"].sum())
     patched, rivals, kinds = blend.copy(), P | {"the mean label": y.mean()}, set()
     challenges = [patch.challenge for patch in model.model_.patched.patches]
     for patch, challenge in zip(model.patches_.rows(named=True), challenges, strict=True):
@@ -77,7 +81,8 @@ def test_the_tables_alone_give_the_predictions(fitted):
     shifts = sum(shift * masks[group] for group, _, shift in model.corrections_.rows())
     assert kinds == {True, False}
     assert len(model.corrections_)
-    expected = np.clip(patched.clip(0, 1) + shifts, 0, 1)
+    patched = keep_inside(patched, blend)
+    expected = keep_inside(patched + shifts, patched, model.model_.correction.doubt)
     np.testing.assert_allclose(model.predict(P, groups), expected, atol=1e-12)
 
 
@@ -134,7 +139,7 @@ def test_a_lazy_frame_gives_the_same_model(fitted):
     np.testing.assert_allclose(lazy.predict(P, groups), model.predict(P, groups), atol=1e-9)
 
 
-@pytest.mark.parametrize(("unit", "origin"), [(1e-9, 0), (1e12, 0), (1.8, 32), (1, 1e6)])
+@pytest.mark.parametrize(("unit", "origin"), [(1e-90, 0), (1e90, 0), (1.8, 32), (1, 1e6)])
 def test_a_change_of_unit_changes_nothing_else(unit, origin):
     P, y, groups = contested()
     y = y + np.random.default_rng(1).normal(0, 0.1, len(y))
@@ -193,8 +198,18 @@ def test_real_values_are_clipped_only_to_given_bounds():
     random = np.random.default_rng(0)
     P = random.uniform(4, 6, (500, 2))
     y, far = 5 + 2 * (P.sum(axis=1) - 10), [[9.0, 9.0], [1.0, 1.0]]
-    assert cc.Consensus(bounds=(0, 10)).fit(P, y).predict(far).tolist() == [10, 0]
+    high, low = cc.Consensus(bounds=(0, 10)).fit(P, y).predict(far)
+    assert 0 <= low < 0.1 < 9.9 < high <= 10
     np.testing.assert_allclose(cc.Consensus().fit(P, y).predict(far), [21, -11], atol=0.3)
+
+
+def test_a_stretched_blend_stops_short_of_certainty():
+    random = np.random.default_rng(0)
+    P = random.uniform(0.2, 0.8, (5_000, 2))
+    model = cc.Consensus().fit(P, random.random(5_000) < 4 * P.mean(axis=1) - 1.5)
+    found = model.predict(np.repeat([[0.01], [0.02], [0.98], [0.99]], 2, axis=1))
+    assert model.intercept_ < -0.5
+    assert (np.diff([0, *found, 1]) > 0).all()
 
 
 def test_refusals():

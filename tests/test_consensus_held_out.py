@@ -42,6 +42,23 @@ def test_useless_columns_cost_little_on_200_rows(others):
     assert np.mean(ratios) <= 1 + 0.002 + 2 / 200
 
 
+def test_among_many_equals_and_few_rows_it_stays_near_their_mean():
+    random, ratios = np.random.default_rng(0), []
+    for _ in range(10):
+        truth, y = draw(random, 200)
+        P = sigmoid(np.log(truth / (1 - truth)) + 0.8 * random.normal(size=(150, len(y)))).T
+        found, mean = new_predictions(cc.Consensus(), P, y), P[-NEW:].mean(axis=1)
+        ratios.append(brier(found, truth[-NEW:]) / brier(mean, truth[-NEW:]))
+    assert np.mean(ratios) <= 1 + 0.002 + 2 / 200
+
+
+def test_models_that_are_all_overconfident_are_calibrated():
+    truth, y = draw(np.random.default_rng(0), 30_000)
+    P = np.column_stack([sigmoid(stretch * np.log(truth / (1 - truth))) for stretch in (3, 4)])
+    found = new_predictions(cc.Consensus(), P, y)
+    assert brier(found, truth[-NEW:]) < 1.01 * brier(truth[-NEW:], truth[-NEW:])
+
+
 def test_it_gains_more_than_algorithm_1():
     random, gains = np.random.default_rng(0), []
     for _ in range(20):

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from concilia.data.block import Block
 from concilia.data.dataset import Dataset
-from concilia.data.kernels import Floats
+from concilia.data.kernels import Floats, Ints, floats
 from concilia.reconcile.blend_sums import Blend, Products, products
 
 Mask = NDArray[np.bool_]
@@ -45,10 +45,10 @@ class Errors:
 
     @classmethod
     def of(cls, data: Dataset) -> "Errors":
-        sums = data.blocks.sum(partial(_error_products, data.labels.mean))
-        units = np.append(np.full(len(sums.pairs) - 1, data.scale), 1.0)
-        means = sums.pairs / data.weight / np.outer(units, units)
-        tilt_noise = sums.tilt_noise / data.weight**2 / data.scale**4
+        sums = data.blocks.sum(partial(_error_products, data.labels.mean, data.scale))
+        units = np.append(np.ones(len(sums.pairs) - 1), data.scale)
+        means = sums.pairs / data.weight * np.outer(units, units)
+        tilt_noise = sums.tilt_noise / data.weight**2
         return cls(means, tilt_noise, data.labels.effective_rows, data.labels.mean, data.scale)
 
     @property
@@ -61,13 +61,19 @@ class Errors:
         return np.maximum(self.briers + self.briers[:, None] - 2 * self.products[:-2, :-2], 0)
 
     @cached_property
-    def distinct(self) -> Mask:
-        """False for a model that repeats an earlier one."""
-        return np.triu(self.squared_gaps <= _SAME * self.briers, 1).sum(axis=0) == 0
+    def ranks(self) -> Ints:
+        """By Brier score. Position, and not the order of summing, decides between equals."""
+        return np.argsort(np.argsort(np.log(self.briers + _SAME**3).round(10), kind="stable"))
+
+    @property
+    def best(self) -> int:
+        return int(np.argmin(self.ranks))
 
     @cached_property
-    def best(self) -> int:
-        return int(np.argmax(self.distinct & (self.briers <= self.briers.min() * (1 + 1e-9))))
+    def distinct(self) -> Mask:
+        """False for a model that repeats one of a higher rank."""
+        repeats = (self.squared_gaps <= _SAME * self.briers) & (self.ranks[:, None] < self.ranks)
+        return repeats.sum(axis=0) == 0
 
     @cached_property
     def covariances(self) -> Floats:
@@ -134,7 +140,9 @@ def _peers_average(errors: Errors) -> Floats:
     behind = errors.briers - errors.briers[errors.best]
     variances = 4 * errors.unexplained / errors.rows * errors.squared_gaps[errors.best]
     z_squared = behind**2 / np.where(variances > 0, variances, np.inf)
-    closeness = np.maximum(1 - z_squared / _PEER_Z**2, 0) ** 2
+    # The best of very many equals leads the rest by about √(2 ln models) standard errors.
+    limit = max(_PEER_Z**2, 2 * np.log(errors.distinct.sum()))
+    closeness = np.maximum(1 - z_squared / limit, 0) ** 2
     closeness *= errors.distinct & (errors.spreads > 0)  # A constant is a peer only as the best.
     closeness[errors.best] = 1
     return closeness / closeness.sum()
@@ -154,8 +162,8 @@ def _free_fit(errors: Errors, prior: Floats) -> tuple[Mask, Floats]:
     varied = errors.distinct & (errors.spreads > 0)
     # The penalty is on the weights' proportions, so models that are too timid can be stretched.
     centre = prior * varied / (prior @ varied or 1.0)
-    pull = np.sqrt(errors.noise) / _PRIOR_SPREAD * (np.eye(len(prior)) - centre[:, None])
-    design, target = np.vstack([scores, pull]), np.append(labels, np.zeros(len(prior)))
+    design = np.vstack([scores, _pull(errors, prior, centre)])
+    target = np.append(labels, np.zeros(len(prior)))
 
     weights = _nonnegative(design, target, varied)
     outsiders = int(np.sum(varied & (prior == 0)))
@@ -185,12 +193,17 @@ def _significant(design: Floats, weights: Floats, on_trial: Mask, least_gain: fl
 
 def _mixture(errors: Errors, prior: Floats, members: Mask) -> Floats:
     """The terms of the penalised fit whose weights add up to one."""
-    pull = np.sqrt(errors.noise) / _PRIOR_SPREAD * (np.eye(len(prior)) - prior[:, None])
-    design = np.vstack([_root(errors.products[:-2, :-2]), pull])
+    design = np.vstack([_root(errors.products[:-2, :-2]), _pull(errors, prior, prior)])
     # |Aw|² is least on the simplex in the direction in which |Aw|² + (Σw − 1)² is least for w ≥ 0.
     design = np.vstack([design / np.sqrt(errors.briers[errors.best]), np.ones(len(prior))])
     weights = _nonnegative(design, np.eye(1, len(design), len(design) - 1)[0], members)
     return np.append(weights / weights.sum(), [0.0, 0.0])
+
+
+def _pull(errors: Errors, prior: Floats, centre: Floats) -> Floats:
+    """Rows for the design that penalise w − centre·Σw."""
+    spread = min(_PRIOR_SPREAD, float(prior @ prior))  # Among many peers, one peer's share.
+    return np.sqrt(errors.noise) / spread * (np.eye(len(centre)) - centre[:, None])
 
 
 def _no_worse_than(alone: Floats, terms: Floats, products: Floats) -> Floats:
@@ -218,6 +231,7 @@ def _nonnegative(design: Floats, target: Floats, allowed: Mask) -> Floats:
     return weights
 
 
-def _error_products(mean_label: float, block: Block) -> Products:
-    labels = block.labels()
-    return products(block.scores(), labels, labels - mean_label, block.weights())
+def _error_products(mean_label: float, scale: float, block: Block) -> Products:
+    # Dividing the weights sets the unit in one step, and keeps fourth powers from overflowing.
+    labels, weights = block.labels(), floats(block.weights() / scale**2)
+    return products(block.scores(), labels, labels - mean_label, weights)

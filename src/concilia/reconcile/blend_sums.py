@@ -6,7 +6,6 @@ import numpy as np
 from msgspec import Struct
 
 from concilia.data.block import Block
-from concilia.data.inputs import Bounds
 from concilia.data.kernels import Floats, floats, kernel, summing_kernel
 
 # Rows that stay in the fastest caches while every product is taken. A power of two would make
@@ -18,10 +17,8 @@ class Blend(Struct, frozen=True):
     weights: tuple[float, ...]
     intercept: float
 
-    def apply(self, block: Block, bounds: Bounds) -> Floats:
-        """clip(intercept + Σ weight·score)."""
-        limits = float(bounds.low), float(bounds.high)
-        return floats(_blend(block.scores(), floats(self.weights), self.intercept, *limits))
+    def weighted_sum(self, block: Block) -> Floats:
+        return _weighted_sum(block.scores(), floats(self.weights))
 
 
 class Products(NamedTuple):
@@ -38,17 +35,9 @@ def products(columns: Floats, origin: Floats, target: Floats, weights: Floats) -
     return Products(lower + np.tril(lower, -1).T, tilt_noise)
 
 
-def by_model(block: Block) -> Block:
-    """The block with a row-major matrix of scores turned round, far faster than by NumPy."""
-    scores = block.raw_scores
-    if isinstance(scores, np.ndarray) and scores.dtype.kind == "f" and scores.flags.f_contiguous:
-        return block.replace(raw_scores=_transpose(floats(scores.T)))
-    return block
-
-
 @kernel
-def _blend(scores: Floats, weights: Floats, intercept: float, low: float, high: float) -> Floats:
-    out = np.full(scores.shape[1], intercept)
+def _weighted_sum(scores: Floats, weights: Floats) -> Floats:
+    out = np.zeros(scores.shape[1])
     for start in range(0, len(out), 8 * _CHUNK):
         rows = slice(start, start + 8 * _CHUNK)
         total = out[rows]
@@ -56,21 +45,6 @@ def _blend(scores: Floats, weights: Floats, intercept: float, low: float, high: 
             score = scores[model, rows]
             for row in range(len(total) if weight else 0):
                 total[row] += weight * score[row]
-        for row in range(len(total)):
-            raised = total[row] if total[row] > low else low
-            total[row] = raised if raised < high else high
-    return out
-
-
-@kernel
-def _transpose(by_row: Floats) -> Floats:
-    rows, models = by_row.shape
-    out = np.empty((models, rows))
-    for first in range(0, models, 12):  # The cache can follow only so many columns at once.
-        source, target = by_row[:, first : first + 12], out[first : first + 12]
-        for row in range(rows):
-            for model in range(len(target)):
-                target[model, row] = source[row, model]
     return out
 
 

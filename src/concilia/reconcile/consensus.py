@@ -1,6 +1,5 @@
 """`Consensus`: the recommended way from many models to one answer."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import polars as pl
@@ -9,7 +8,6 @@ from concilia.data.dataset import check
 from concilia.data.settings import check_whole
 from concilia.data.table import bind
 from concilia.estimator import Estimator
-from concilia.reconcile.blend_sums import by_model
 from concilia.reconcile.consensus_model import Settlement, fit_consensus
 
 
@@ -50,7 +48,7 @@ class Consensus(Estimator[Settlement]):
         depth = check_whole("depth", self.depth, 1)
         table = bind(P, y, sample_weight=sample_weight, groups=groups)
         data = check(
-            replace(table, blocks=table.blocks.map(by_model)),
+            table,
             models=(2, None),
             bounds=self.bounds,
             pos_label=self.pos_label,

@@ -1,5 +1,6 @@
 """The fitted consensus, as plain data, and its fit on checked rows."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -14,10 +15,10 @@ from concilia.data.kernels import Floats
 from concilia.errors import InputError
 from concilia.estimator import Model, Step
 from concilia.reconcile.blend import Errors, solve_blend
-from concilia.reconcile.blend_sums import by_model
 from concilia.reconcile.contest import Standing, contest
 from concilia.reconcile.contest_patches import Challenge, PatchedBlend, Rival
 
+_DOUBT = 0.1
 _MOST_GROUP_CHALLENGES = 1_000_000
 
 _PATCHES = {"rows": str, "towards": str, "fraction": float, "shift": float, "share": float}
@@ -62,8 +63,8 @@ class Settlement(Model, frozen=True):
                 yield Step(f"{weight:.3g} × score of {self.inputs.models[model]}", value)
         if fit.blend.intercept or not any(fit.blend.weights):
             yield Step("intercept", value := value + fit.blend.intercept)
-        blended = fit.blended(row)
-        yield from self._clip(value)
+        blended, patched = fit.blended(row), fit.apply(row)[0]
+        yield from self._clip(value, blended[0])
         value = blended[0]
         gaps = fit.gaps(row, blended, [patch.challenge for patch in fit.patches])[:, 0]
         for patch, gap in zip(fit.patches, gaps, strict=True):
@@ -72,9 +73,9 @@ class Settlement(Model, frozen=True):
                 way = "towards" if patch.amount > 0 else "away from"
                 move = "shift" if rival == "shift" else f"{way} {self._name(rival)}"
                 yield Step(f"{self._rows(patch.challenge)}: {move}", value)
-        yield from self._clip(value)
+        yield from self._clip(value, patched)
         if self.correction is not None and self.inputs.grouping is not None:
-            yield from self.correction.steps(fit.apply(row)[0], row, self.inputs.grouping)
+            yield from self.correction.steps(patched, row, self.inputs.grouping)
 
     def weights(self) -> pl.DataFrame:
         columns = self.inputs.models, self.patched.blend.weights, self.briers
@@ -104,10 +105,10 @@ class Settlement(Model, frozen=True):
             rows.append((self._name(left.rival), claim, left.z, left.hurdle, left.z <= left.hurdle))
         return pl.DataFrame(rows, _CERTIFICATE, orient="row")
 
-    def _clip(self, value: float) -> Iterator[Step]:
-        bounds = self.patched.bounds
-        if not bounds.low <= value <= bounds.high:
-            yield Step(f"clip to {bounds}", min(max(value, bounds.low), bounds.high))
+    def _clip(self, value: float, clipped: float) -> Iterator[Step]:
+        if not math.isclose(value, clipped, rel_tol=1e-12):
+            verb = "keep inside" if self.patched.doubt else "clip to"
+            yield Step(f"{verb} {self.patched.bounds}", clipped)
 
     def _name(self, rival: Rival) -> str:
         if isinstance(rival, int):
@@ -130,10 +131,10 @@ def fit_consensus(data: Dataset) -> Settlement:
             f"{models:,} models in {groups:,} groups make more than {_MOST_GROUP_CHALLENGES:,} "
             "challenges. Use fewer models or group columns, or a lower depth."
         )
-    data = replace(data, blocks=data.blocks.map(by_model))
     errors = Errors.of(data)
     terms = solve_blend(errors, data.probabilities)
-    blend = PatchedBlend(errors.as_blend(terms), data.inputs.bounds, data.labels.mean)
+    doubt = _DOUBT * data.probabilities
+    blend = PatchedBlend(errors.as_blend(terms), data.inputs.bounds, data.labels.mean, doubt=doubt)
     patched, standings, brier = contest(data, blend, errors.distances(terms))
     correction = None
     if data.inputs.attributes:

@@ -22,11 +22,14 @@ from concilia.data.kernels import Floats
 from concilia.reconcile.contest_patches import Challenge, Patch, PatchedBlend, Rival
 from concilia.reconcile.contest_sums import challenge_sums, gap_products
 
-_GAP_SIZES = np.array([0.0, 1.5])  # In root mean squares of the rival's gap to the blend.
+# In root mean squares of the rival's gap to the blend. The mean label tries them all, which
+# calibrates the blend. The models try only the first two: more gained nothing on new rows.
+_GAP_SIZES = np.array([0.0, 1.5, 0.5, 1.0, 2.5])
 # The chance that a round patches a blend that is right. Real-valued labels may have heavy tails,
 # which make a false patch dearer.
 _FALSE_PATCH_BINARY, _FALSE_PATCH_REAL = 0.05, 0.01
 _LEAST_GAIN = 1e-3  # Of the Brier score, on the challenge's group: less is not worth a patch.
+_AMPLE_ROWS = 2_000
 _SHORTLIST = 12
 _MOST_ROUNDS = 20
 _ROUNDING = 1e-7  # Gaps and errors below this share of the scale count as none.
@@ -50,9 +53,8 @@ class _Scores:
     hurdle: Floats  # What it must gain. Infinite for one that moves no row.
     brier: float  # Before any of them.
 
-    def shortlist(self, accepted: list[int]) -> list[int]:
+    def shortlist(self) -> list[int]:
         surplus = _rounded((self.gain - self.hurdle).ravel() / (self.brier or 1.0))
-        surplus[accepted] = 0
         passing = np.flatnonzero(surplus > 0)
         return passing[np.argsort(-surplus[passing], kind="stable")][:_SHORTLIST].tolist()
 
@@ -65,14 +67,14 @@ class _Field:
     """
 
     rivals: list[Rival]
-    sizes: Floats  # (rivals, sizes of gap). Infinite for a rival that does not play.
+    sizes: Floats  # (rivals, sizes of gap). Infinite where none is tried.
     group_shares: Floats
 
     @classmethod
     def of(cls, data: Dataset, distances: Floats) -> "_Field":
         sizes = np.outer([*distances, 0], _GAP_SIZES)
         sizes[:-1][distances <= _ROUNDING * data.scale] = np.inf
-        sizes[-1, 1:] = np.inf  # A shift's gap has one size.
+        sizes[:-2, 2:] = sizes[-1, 1:] = np.inf  # A shift's gap has just one size.
         shares = data.group_weights / data.weight if data.inputs.grouping else np.ones(1)
         return cls([*range(len(data.inputs.models)), "mean", "shift"], sizes, shares)
 
@@ -87,7 +89,8 @@ class _Field:
         return Challenge(self.rivals[rival], 0, -1 if below else 1, float(self.sizes[rival, size]))
 
     def score(self, data: Dataset, fit: PatchedBlend) -> _Scores:
-        sums, totals = data.blocks.sum(partial(challenge_sums, fit, self.sizes, data.probabilities))
+        look = partial(challenge_sums, fit, self.sizes, data.probabilities, data.scale)
+        sums, totals = data.blocks.sum(look)
         groups, tiny = len(self.group_shares), (_ROUNDING * data.scale) ** 2
         sums = np.hstack([sums, sums[:, :1] - sums[:, :groups]]) / data.weight
         score, curvature, variance = np.moveaxis(sums, 2, 0)
@@ -97,15 +100,11 @@ class _Field:
         # Never below the noise of the average row: a few rows whose errors happen to be alike
         # would otherwise pass for strong evidence.
         average = max(average, tiny * data.weight / data.labels.effective_rows)
-        noise = np.maximum(variance / curvature, average) / data.weight
-        chance = _FALSE_PATCH_BINARY if data.probabilities else _FALSE_PATCH_REAL
-        z = np.full(live.shape[1], _critical_z(chance, live))
-        # The blend was a compromise with each patched group, so the rest is due a second look:
-        # a few challenges that were not found by searching.
-        z[-groups:] = _critical_z(chance, live[:, -groups:])
+        noise = np.maximum(variance / curvature * data.scale**2, average) / data.weight
+        z = self._critical_values(data, live)
         shares = np.concatenate([self.group_shares, np.ones(live.shape[1] - groups)])
         hurdle = np.maximum(z**2 * noise, shares * max(_LEAST_GAIN * brier, tiny))
-        gain = _favoured(score) / curvature
+        gain = _gains(score, curvature)
         return _Scores(gain, noise, np.where(live, hurdle, np.inf), float(brier))
 
     def _live(self, curvature: Floats, tiny: float, fit: PatchedBlend) -> NDArray[np.bool_]:
@@ -116,6 +115,20 @@ class _Field:
         live[-1, groups:-groups] = False
         live[:, -groups:] &= np.isin(range(groups), [p.challenge.group for p in fit.patches])
         return live
+
+    def _critical_values(self, data: Dataset, live: NDArray[np.bool_]) -> Floats:
+        """The z that a challenge must reach, by region."""
+        groups = len(self.group_shares)
+        chance = _FALSE_PATCH_BINARY if data.probabilities else _FALSE_PATCH_REAL
+        # A false patch costs about z²/n of the Brier score, which a small sample can ill afford
+        # unless a group stands to gain.
+        caution = min(1, data.labels.effective_rows / _AMPLE_ROWS)
+        z = np.full(live.shape[1], _critical_z(chance * caution, live))
+        z[1:groups] = _critical_z(chance, live)
+        # The blend was a compromise with each patched group, so the rest is due a second look:
+        # a few challenges that were not found by searching.
+        z[-groups:] = _critical_z(chance, live[:, -groups:])
+        return z
 
     def standings(self, scores: _Scores) -> tuple[Standing, ...]:
         standings = []
@@ -139,26 +152,31 @@ def contest(
     scores = field.score(data, fit)
     accepted: list[int] = []
     for _ in range(_MOST_ROUNDS):
-        if not (shortlist := scores.shortlist(accepted)):
+        if not (shortlist := scores.shortlist()):
             break
-        winners, patches = _play_round(
-            data, fit, field, scores, accepted + shortlist, len(accepted)
-        )
-        if winners == accepted:
-            break
-        accepted, fit = winners, structs.replace(fit, patches=patches)
+        held, before = accepted, scores.brier
+        accepted, patches = _play_round(data, fit, field, scores, held, shortlist)
+        fit = structs.replace(fit, patches=patches)
         scores = field.score(data, fit)
+        if accepted == held and scores.brier > before * (1 - _LEAST_GAIN):
+            break
     return fit, field.standings(scores), scores.brier
 
 
 def _play_round(
-    data: Dataset, fit: PatchedBlend, field: _Field, scores: _Scores, numbers: list[int], held: int
+    data: Dataset,
+    fit: PatchedBlend,
+    field: _Field,
+    scores: _Scores,
+    held: list[int],
+    new: list[int],
 ) -> tuple[list[int], tuple[Patch, ...]]:
-    """Choose among some challenges, of which the first `held` are patches already, and fit them."""
+    """Choose among the challenges that are `held` as patches and the `new` ones, and fit them."""
+    numbers = list(dict.fromkeys(held + new))
     challenges = [field.challenge(number) for number in numbers]
     sums, moved = data.blocks.sum(partial(gap_products, fit, challenges, _ROUNDING * data.scale))
     gram, score = sums[:-2, :-2] / data.weight, sums[-2, :-2] / data.weight
-    chosen = _stepwise(gram, score, scores.hurdle.flat[numbers], held)
+    chosen = _stepwise(gram, score, scores.hurdle.flat[numbers], len(held))
     gram, score, noise = gram[np.ix_(chosen, chosen)], score[chosen], scores.noise.flat[numbers]
     inverse = np.linalg.inv(gram)
     exact = inverse @ score
@@ -176,10 +194,10 @@ def _stepwise(gram: Floats, score: Floats, hurdles: Floats, held: int) -> list[i
     while True:
         inverse = np.linalg.inv(gram[np.ix_(chosen, chosen)])
         amounts, overlap = inverse @ score[chosen], gram[chosen]
-        worth = _rounded(amounts**2 / inverse.diagonal() / hurdles[chosen])
+        worth = _rounded(amounts / inverse.diagonal() * amounts / hurdles[chosen])
         fresh = gram.diagonal() - np.sum(overlap * (inverse @ overlap), axis=0)
         fresh[fresh <= 1e-5 * gram.diagonal()] = np.inf  # All but a combination of the chosen.
-        surplus = _rounded((_favoured(score - amounts @ overlap) / fresh - hurdles) / hurdles.min())
+        surplus = _rounded((_gains(score - amounts @ overlap, fresh) - hurdles) / hurdles.min())
         if worth.min(initial=1) < 0.999:  # The margin keeps rounding from undoing a step for ever.
             del chosen[int(np.argmin(worth))]
         elif surplus.max() > 0:
@@ -193,9 +211,9 @@ def _critical_z(chance: float, tried: NDArray[np.bool_]) -> float:
     return NormalDist().inv_cdf(1 - chance / 2 / max(1, int(tried.sum())))
 
 
-def _favoured(scores: Floats) -> Floats:
-    """The squares. Moving towards one model may equal moving away from another: prefer towards."""
-    return scores**2 * np.where(scores > 0, 1, 1 - 1e-4)
+def _gains(scores: Floats, curvatures: Floats) -> Floats:
+    """score²/curvature. Where towards one model equals away from another, towards wins."""
+    return scores / curvatures * scores * np.where(scores > 0, 1, 1 - 1e-4)
 
 
 def _rounded(strengths: Floats) -> Floats:

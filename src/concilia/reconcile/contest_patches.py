@@ -40,13 +40,23 @@ class PatchedBlend(Struct, frozen=True):
     bounds: Bounds
     mean_label: float
     patches: tuple[Patch, ...] = ()
+    # Clipping alone would give probabilities of exactly 0 and 1, with ties and an infinite log
+    # loss. So each clip keeps this share of the distance to them that the step before it had.
+    doubt: float = 0.0
 
     def apply(self, block: Block) -> Floats:
-        patched = self.unclipped(block, self.blended(block))
-        return np.clip(patched, self.bounds.low, self.bounds.high, out=patched)
+        blended = self.blended(block)
+        return self.clip(self.unclipped(block, blended), blended) if self.patches else blended
 
     def blended(self, block: Block) -> Floats:
-        return self.blend.apply(block, self.bounds)
+        total, weight = self.blend.weighted_sum(block), sum(self.blend.weights)
+        average = total / weight if weight else total + self.blend.intercept
+        total += self.blend.intercept
+        return self.clip(total, average)
+
+    def clip(self, values: Floats, before: Floats) -> Floats:
+        limits = float(self.bounds.low), float(self.bounds.high), float(self.doubt)
+        return floats(_clip(floats(values), floats(before), *limits))
 
     def unclipped(self, block: Block, blended: Floats) -> Floats:
         total = blended.copy()
@@ -81,6 +91,18 @@ class PatchedBlend(Struct, frozen=True):
         if rival == "mean":
             return floats(np.full(block.rows, self.mean_label)), blended
         return floats(np.ones(block.rows)), floats(np.zeros(block.rows))
+
+
+@kernel
+def _clip(values: Floats, before: Floats, low: float, high: float, doubt: float) -> Floats:
+    out = np.empty(len(values))
+    for row in range(len(values)):
+        floor = doubt * before[row] if doubt else low
+        ceiling = 1 - doubt * (1 - before[row]) if doubt else high
+        raised = values[row] if values[row] > floor else floor
+        lowered = raised if raised < ceiling else ceiling
+        out[row] = lowered if lowered < high else high  # An average may round to above one.
+    return out
 
 
 @kernel

@@ -12,20 +12,23 @@ _CHUNK = 1024  # Rows that stay in the first-level cache while every size of gap
 
 
 def challenge_sums(
-    fit: PatchedBlend, sizes: Floats, binary: bool, block: Block
+    fit: PatchedBlend, sizes: Floats, binary: bool, scale: float, block: Block
 ) -> tuple[Floats, Floats]:
     """For each gap x, Σ w·x·r, Σ w·x² and Σ (w·x)²·v; and for all rows, Σ w·error² and Σ (w·r)².
 
-    r is the residual, and v a label's variance if the fit is right: p(1 − p) if `binary`, else r².
+    r is the residual, and v estimates a label's variance, in units of the `scale` squared. It is
+    r², so that a few wild rows are no evidence. For `binary` labels it is the mean of that and of
+    p(1 − p), so that a fit's own error on a small group does not pass for noise.
+
     The first result has the shape (rivals, regions, 3). The rivals are the models, the mean and
     the shift. The regions are the groups, then above and below each of the rival's `sizes` of gap.
     """
     scores, labels, weights = block.scores(), block.labels(), block.weights()
     block = block.replace(raw_scores=scores)
     blended = fit.blended(block)
-    patched = fit.unclipped(block, blended) if fit.patches else blended
-    limits = float(fit.bounds.low), float(fit.bounds.high)
-    by_row, totals = _row_terms(floats(patched), labels, weights, *limits, binary)
+    patched = floats(fit.unclipped(block, blended)) if fit.patches else blended
+    clipped = fit.clip(patched, blended) if fit.patches else blended
+    by_row, totals = _row_terms(patched, clipped, labels, weights, binary, 1 / scale)
     mean, _ = fit.rival_and_origin(block, blended, "mean")
     ones, zeros = fit.rival_and_origin(block, blended, "shift")
     sets = [
@@ -62,16 +65,16 @@ def _region_sums(
 
 @summing_kernel
 def _row_terms(
-    patched: Floats, labels: Floats, weights: Floats, low: float, high: float, binary: bool
+    patched: Floats, clipped: Floats, labels: Floats, weights: Floats, binary: bool, unit: float
 ) -> tuple[Floats, Floats]:
     by_row, loss, squared_pulls = np.empty((2, len(labels))), 0.0, 0.0
     pulls, variances = by_row[0], by_row[1]
     for row in range(len(labels)):
-        weight, raised = weights[row], patched[row] if patched[row] > low else low
-        clipped, pull = raised if raised < high else high, weight * (labels[row] - patched[row])
-        pulls[row] = pull
-        variances[row] = weight * weight * clipped * (1 - clipped) if binary else pull * pull
-        loss += weight * (labels[row] - clipped) ** 2
+        weight, score = weights[row], clipped[row]
+        pulls[row] = pull = weight * (labels[row] - patched[row])
+        observed, expected = (pull * unit) ** 2, weight * weight * score * (1 - score)
+        variances[row] = (observed + expected) / 2 if binary else observed
+        loss += weight * (labels[row] - score) ** 2
         squared_pulls += pull * pull
     return by_row, np.array([loss, squared_pulls])
 
