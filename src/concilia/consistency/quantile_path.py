@@ -41,7 +41,7 @@ LAST_SMOOTHING = 1e-16
 _FASTEST_FALL, _SLOWEST_FALL = 0.25, 0.9
 _KEPT = 0.1  # A step leaves a row at least this part of its distance from a limit.
 _LEAST_DAMPING = 1e-7
-_EXACT_PATIENCE = 100  # A single row off its path can cost the exact solver the optimum.
+_EXACT_PATIENCE = 1_000  # A single row off its path can cost the exact solver the optimum.
 # Conjugate gradients take hundreds of passes here, so they are left for the largest systems.
 _MOST_DIRECT_UNKNOWNS = 2_500
 _STIFF = 1e-5  # Below this smoothing, they no longer converge.
