@@ -75,6 +75,8 @@ def check(
     moments = survey.labels
 
     count = len(roles.models)
+    if target == "mean":
+        _refuse_class_probabilities(survey, count)
     scores, span = survey.ranges[:count], Span()
     if roles.label is None:
         probabilities = not scores.outside(0, 1)
@@ -174,8 +176,11 @@ def _judge_values(table: Table, survey: Survey, pos_label: Any) -> None:
             raise InputError(bad_rows(table, column, lambda v: v < 0, "negative weight", pos_label))
         if ranges.high[column] == 0:
             raise InputError(f"Every weight in {roles.weight!r} is zero.")
+
+
+def _refuse_class_probabilities(survey: Survey, count: int) -> None:
     # Constant columns, or a few rows, can add up to one by chance.
-    varied = survey.rows >= 10 and (ranges.low < ranges.high)[:count].any()
+    varied = survey.rows >= 10 and (survey.ranges.low < survey.ranges.high)[:count].any()
     if count > 1 and varied and not survey.not_complementary:
         raise InputError(
             "The model columns sum to one in every row, as those of a predict_proba matrix do. "
