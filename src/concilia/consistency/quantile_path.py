@@ -22,18 +22,9 @@ from typing import NamedTuple
 import numpy as np
 
 from concilia.consistency.quantile_residuals import TIE, Residuals, Sides, is_due_to_store
-from concilia.consistency.ridge import (
-    CellSums,
-    Design,
-    Expansion,
-    Loss,
-    _solve_directly,
-    _with_hessian,
-    expand,
-)
+from concilia.consistency.ridge import CellSums, Design, cells_as_rows, expand, expand_directly
 from concilia.data.block import Block
 from concilia.data.cells import Cells, Index, Layout
-from concilia.data.dataset import Dataset
 from concilia.data.kernels import Floats, floats, kernel
 
 FIRST_SMOOTHING = 0.02
@@ -95,7 +86,8 @@ class Path:
 
         direct = exact or free.sum() <= _MOST_DIRECT_UNKNOWNS or self.smoothing < _STIFF
         cells = replace(self._data, blocks=self._cells)
-        _, score, solve = _expand(cells, design, partial(_newton_sums, self.smoothing), direct)
+        system, origin = partial(_newton_sums, self.smoothing), np.zeros(design.free.shape)
+        _, score, solve = (expand_directly if direct else expand)(cells, design, system, origin)
         # Groups are collinear, and many shifts may be equally good. The damping gives what groups
         # share to the widest of them, and its floor keeps rounding from choosing among the rest.
         damping = 30.0 ** np.minimum(self._data.grouping.order_of_group, 2)
@@ -120,14 +112,6 @@ def beliefs_on_path(residuals: Floats, smoothing: float) -> Floats:
     return (1 + scaled / (1 + np.sqrt(1 + scaled**2))) / 2
 
 
-def _expand(cells: Dataset, design: Design, system: Loss, direct: bool) -> Expansion:
-    origin = np.zeros(design.free.shape)
-    if not direct:
-        return expand(cells, design, system, origin)
-    loss, score, hessian = cells.blocks.sum(partial(_with_hessian, design, system, origin))
-    return Expansion(loss, score, partial(_solve_directly, design.free, hessian))
-
-
 def _start(quantile: float, block: Block) -> Block:
     state = (np.full(block.rows, value) for value in (1 - quantile, quantile, FIRST_SMOOTHING))
     return block.replace(raw_extras=dict(zip(_STATE, state, strict=True)))
@@ -147,16 +131,9 @@ def _advance(design: Design, move: Floats, smoothing: float, block: Block) -> Bl
 
 def _to_cells(quantile: float, layout: Layout, block: Block) -> tuple[Block, _Standing]:
     """A block with one row for each cell, which is all that the next step needs."""
-    count = len(block.cells)
-    sums = np.zeros((count, 7))
+    sums = np.zeros((len(block.cells), 7))
     _add_rows(*_state_of(block), block.weights(), block.cell, 1 - quantile, TIE, sums)
-    cells = Block(
-        start=block.start,
-        rows=count,
-        raw_scores=floats(sums.T),
-        cell=np.arange(count, dtype=np.int32),
-        cells=Cells(block.cells.codes, Cells.NONE.layout),
-    )
+    cells = cells_as_rows(block, sums.T)
     return cells, _standing(layout, cells)
 
 

@@ -105,11 +105,27 @@ def expand(data: Dataset, design: Design, loss: Loss, coefficients: Floats) -> E
     products = sum(layout.terms for layout in design.layouts) ** 2 // 2
     cheap = products <= _MOST_DIRECT_PRODUCTS or products * data.rows < 1e7
     if unknowns <= MOST_DIRECT_UNKNOWNS and cheap:
-        value, score, hessian = data.blocks.sum(partial(_with_hessian, design, loss, coefficients))
-        return Expansion(value, score, partial(_solve_directly, design.free, hessian))
+        return expand_directly(data, design, loss, coefficients)
     cells, sums = data.blocks.filter(partial(_as_cells, design, loss, coefficients))
     value, score, diagonal = sums
     return Expansion(value, score, partial(_solve_by_passes, cells, design, diagonal))
+
+
+def expand_directly(data: Dataset, design: Design, loss: Loss, coefficients: Floats) -> Expansion:
+    """With the Hessian itself, however large it is."""
+    value, score, hessian = data.blocks.sum(partial(_with_hessian, design, loss, coefficients))
+    return Expansion(value, score, partial(_solve_directly, design.free, hessian))
+
+
+def cells_as_rows(block: Block, values: Floats) -> Block:
+    """A block with one row for each of this one's cells, whose scores are (m, cells) `values`."""
+    return Block(
+        start=block.start,
+        rows=len(block.cells),
+        raw_scores=floats(values),
+        cell=np.arange(len(block.cells), dtype=np.int32),
+        cells=Cells(block.cells.codes, Cells.NONE.layout),
+    )
 
 
 def descend(
@@ -179,16 +195,8 @@ def _solve_directly(
 def _as_cells(
     design: Design, loss: Loss, coefficients: Floats, block: Block
 ) -> tuple[Block, tuple[float, Floats, Floats]]:
-    """A block with one row for each cell, whose scores are the cell's curvature."""
     sums = loss(block, design.effects(block, coefficients))
-    count, features = len(block.cells), np.arange(len(design.layouts))
-    cells = Block(
-        start=block.start,
-        rows=count,
-        raw_scores=floats(sums.curvature),
-        cell=np.arange(count, dtype=np.int32),
-        cells=Cells(block.cells.codes, Cells.NONE.layout),
-    )
+    cells, features = cells_as_rows(block, sums.curvature), np.arange(len(design.layouts))
     diagonal = design.totals(block, sums.curvature[pair(features, features)])
     return cells, (sums.loss, design.totals(block, sums.score), diagonal)
 
