@@ -11,13 +11,17 @@ SIZES = [(1_000, 10), (100_000, 10), (1_000_000, 2), (1_000_000, 10), (1_000_000
 
 
 def simulate(rows, models, flawed=False):
-    """Models that see the true log-odds with noise. If `flawed`, one is right or wild."""
+    """Models that see the true log-odds with noise.
+
+    If `flawed` they share most of it, except one that is right or else wild, which earns patches.
+    """
     random = np.random.default_rng(0)
     truth = random.normal(size=rows)
     y = (random.random(rows) < 1 / (1 + np.exp(-truth))).astype(np.int64)
     P = np.empty((rows, models))
+    seen = truth + random.normal(size=rows) if flawed else truth
     for model, noise in enumerate(np.linspace(0.4, 0.8, models)):
-        P[:, model] = 1 / (1 + np.exp(-truth - noise * random.normal(size=rows)))
+        P[:, model] = 1 / (1 + np.exp(-seen - noise * random.normal(size=rows)))
     if flawed:
         wild = random.random(rows) < 0.2
         P[:, 0] = np.where(wild, random.random(rows) < 0.5, 1 / (1 + np.exp(-truth)))
@@ -45,7 +49,7 @@ def main():
     results = [race("array", *simulate(rows, models)) for rows, models in SIZES]
     P, y = simulate(1_000_000, 10)
     results.append(race("polars frame", pl.DataFrame(P), y))
-    results.append(race("array, one flawed model", *simulate(1_000_000, 10, flawed=True)))
+    results.append(race("array, flawed models", *simulate(1_000_000, 10, flawed=True)))
     show("Consensus and a logistic stack", results)
 
 

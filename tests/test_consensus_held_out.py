@@ -12,8 +12,8 @@ def sigmoid(odds):
     return 1 / (1 + np.exp(-odds))
 
 
-def draw(random, rows):
-    truth = sigmoid(1.5 * random.normal(size=rows + NEW))
+def draw(random, rows, signal=1.5):
+    truth = sigmoid(signal * random.normal(size=rows + NEW))
     return truth, random.random(rows + NEW) < truth
 
 
@@ -27,19 +27,25 @@ def brier(predictions, truth):
 
 
 @pytest.mark.parametrize("others", ["copies and constants", "noise", "much noise", "shuffles"])
-def test_useless_columns_cost_little_on_200_rows(others):
+@pytest.mark.parametrize("signal", [0.5, 1.5])
+def test_useless_columns_cost_little_on_200_rows(others, signal):
     random, ratios = np.random.default_rng(0), []
-    for _ in range(60):
-        truth, y = draw(random, 200)
+    for _ in range(50):
+        truth, y = draw(random, 200, signal)
         useless = {
             "copies and constants": [truth, 0 * truth, 0 * truth + 0.5, truth],
             "noise": random.random((5, len(y))),
             "much noise": random.random((50, len(y))),
             "shuffles": random.choice(truth, (5, len(y))),
         }[others]
-        found = new_predictions(cc.Consensus(), np.column_stack([*useless, truth]), y)
-        ratios.append(brier(found, truth[-NEW:]) / brier(truth[-NEW:], truth[-NEW:]))
-    assert np.mean(ratios) <= 1 + 0.002 + 2 / 200
+        P = np.array([*useless, truth])
+        picked = P[np.argmin(np.mean((P - y)[:, :-NEW] ** 2, axis=1)), -NEW:]
+        found, truth = new_predictions(cc.Consensus(), P.T, y), truth[-NEW:]
+        ratios.append([brier(found, truth) / brier(rival, truth) for rival in (picked, truth)])
+    over_picked, over_truth = np.mean(ratios, axis=0)
+    assert over_picked <= 1 + 0.002 + 2 / 200
+    if signal > 1:  # With a weak signal, 200 rows often cannot say which model is the true one.
+        assert over_truth <= 1 + 0.002 + 2 / 200
 
 
 def test_among_many_equals_and_few_rows_it_stays_near_their_mean():

@@ -140,11 +140,13 @@ def _peers_average(errors: Errors) -> Floats:
     behind = errors.briers - errors.briers[errors.best]
     variances = 4 * errors.unexplained / errors.rows * errors.squared_gaps[errors.best]
     z_squared = behind**2 / np.where(variances > 0, variances, np.inf)
+    playing = errors.distinct & (errors.spreads > 0)  # A constant is a peer only as the best.
+    playing[errors.best] = True
     # The best of very many equals leads the rest by about √(2 ln models) standard errors.
-    limit = max(_PEER_Z**2, 2 * np.log(errors.distinct.sum()))
-    closeness = np.maximum(1 - z_squared / limit, 0) ** 2
-    closeness *= errors.distinct & (errors.spreads > 0)  # A constant is a peer only as the best.
-    closeness[errors.best] = 1
+    limit = max(_PEER_Z**2, 2 * np.log(playing.sum()))
+    # Where over two thirds are poor, one that comes near the best may be a lucky one of those.
+    limit *= min(1, 3 * np.mean(z_squared[playing] < limit))
+    closeness = playing * np.maximum(1 - z_squared / limit, 0) ** 2
     return closeness / closeness.sum()
 
 
