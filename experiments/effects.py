@@ -22,7 +22,7 @@ CATE_METHODS = {
     "Reconcile on scores": "pairwise",
     "Consensus": "consensus",
 }
-METHODS = ("better input", "mean", "Reconcile on leaves", *CATE_METHODS)
+METHODS = ("better input", "mean", "constant", "Reconcile on leaves", *CATE_METHODS)
 
 
 def candidates(estimators: Estimators) -> Iterator[tuple[str, str, np.ndarray]]:
@@ -48,6 +48,8 @@ def run(trial: Trial, cache: Path) -> Iterator[dict]:
     )
     labels, weights = treated - control, (controls + cases) * (controls * cases > 0)
     truth = trial.rows["effect"].to_numpy() if "effect" in trial.rows else estimators.scores()
+    # A baseline that ignores the estimators: everyone gets the average effect.
+    constant = np.full(len(labels), estimators.scores()[validation].mean())
     target, sizes = _leaf_means(leaves, truth, test)
 
     for origin, name, pair in candidates(estimators):
@@ -57,7 +59,8 @@ def run(trial: Trial, cache: Path) -> Iterator[dict]:
         model = cc.Reconciler(ALPHA, EPSILON).fit(pair, labels, sample_weight=weights)
         patched = model.transform(pair)
         before, after = brier(pair, target, sizes), brier(patched, target, sizes)
-        answers = {"mean": cc.aggregate(pair), "Reconcile on leaves": model.predict(pair)}
+        answers = {"mean": cc.aggregate(pair), "constant": constant}
+        answers["Reconcile on leaves"] = model.predict(pair)
         for label, method in CATE_METHODS.items():
             answers[label] = _settle(method, pair, leaves[validation], evidence)
         yield {

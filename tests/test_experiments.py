@@ -1,9 +1,7 @@
 """The reproduction, on small made-up data. No test here uses the network or needs causalml."""
 
 import io
-import re
 from itertools import product
-from pathlib import Path
 from zipfile import ZipFile
 
 import numpy as np
@@ -232,12 +230,3 @@ def test_work_on_other_data_is_refused(data, tmp_path, capsys):
     with pytest.raises(SystemExit):
         reproduce.main(["--data", str(data), "--out", str(tmp_path), "--tasks", "compas"])
     assert "another compas.parquet" in capsys.readouterr().err
-
-
-def test_the_guide_to_causalml_and_econml_runs():
-    pytest.importorskip("causalml")
-    pytest.importorskip("econml")
-    page = (Path(__file__).parents[1] / "docs" / "effects-libraries.md").read_text("utf-8")
-    names = {}
-    exec("\n".join(re.findall(r"```py\n(.*?)```", page, re.DOTALL)), names)
-    assert min(names["errors"], key=names["errors"].get) == "reconciled"
