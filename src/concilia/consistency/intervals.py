@@ -13,7 +13,7 @@ import polars as pl
 from concilia.consistency.quantile_path import beliefs_on_path
 from concilia.consistency.quantile_regression import Shrunk, shrunk_shifts
 from concilia.consistency.quantile_residuals import Residuals, bare, labels_and_weights, pinball
-from concilia.consistency.shifts import MeanCorrection
+from concilia.consistency.shifts import GroupShifts
 from concilia.data.block import Block
 from concilia.data.dataset import Dataset, check
 from concilia.data.groups import Grouping
@@ -37,7 +37,7 @@ class ScaledIntervals(Model, frozen=True):
 
     coverage: float
     least_reach: float
-    log_factors: MeanCorrection
+    log_factors: GroupShifts
     bounded: bool = True  # False if the sample was too small for any finite interval.
 
     def __post_init__(self) -> None:
@@ -120,7 +120,7 @@ class GroupIntervals(Estimator[ScaledIntervals]):
         else:
             logs = np.zeros(len(data.group_weights))
             warnings.warn(_too_few_rows(data, coverage), DataWarning, stacklevel=2)
-        factors = MeanCorrection.of(data, logs)
+        factors = GroupShifts.of(data, logs)
         self._model = ScaledIntervals(data.inputs, coverage, least_reach, factors, bounded)
         return self
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from concilia.consistency.patching import patch_means
 from concilia.consistency.shifts import (
-    MeanCorrection,
+    GroupShifts,
     exact_correction,
     shift_table,
     shrunk_correction,
@@ -24,7 +24,7 @@ _TOLERANCE = 1e-5  # In units of the scale squared.
 
 
 class ShiftedMeans(Model, frozen=True):
-    correction: MeanCorrection
+    correction: GroupShifts
     briers: tuple[float, ...] = ()  # Of the iterative solver: before it, and after each round.
 
     def __post_init__(self) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from concilia.consistency.shifts import MeanCorrection, Shift
+from concilia.consistency.shifts import GroupShifts, Shift
 from concilia.data.block import Block
 from concilia.data.dataset import Dataset
 from concilia.data.kernels import Floats, add_by
@@ -17,7 +17,7 @@ _ROUNDS_BETWEEN_COPIES = 12
 
 
 class Patched(NamedTuple):
-    correction: MeanCorrection
+    correction: GroupShifts
     briers: tuple[float, ...]  # Before the first round and after each.
 
 
@@ -32,7 +32,7 @@ def patch_means(data: Dataset, tolerance: float) -> Patched:
     briers: list[float] = []
     stored = 0  # How many of the shifts `blocks` already holds.
     while len(shifts) <= MOST_ROUNDS:
-        pending = MeanCorrection(tuple(shifts[stored:]), bounds, in_turn=True)
+        pending = GroupShifts(tuple(shifts[stored:]), bounds, in_turn=True)
         patched = blocks.map(partial(_corrected, pending))
         if len(pending.shifts) < _ROUNDS_BETWEEN_COPIES:
             residuals, loss = patched.sum(_errors)
@@ -43,7 +43,7 @@ def patch_means(data: Dataset, tolerance: float) -> Patched:
         errors = residuals / data.group_weights
         violations = shares * errors**2
         if violations.max() <= tolerance * (1 + _TIE):
-            return Patched(MeanCorrection(tuple(shifts), bounds, in_turn=True), tuple(briers))
+            return Patched(GroupShifts(tuple(shifts), bounds, in_turn=True), tuple(briers))
         worst = int(np.argmax(violations >= violations.max() * (1 - _TIE)))
         shifts.append(Shift(worst, float(shares[worst]), float(errors[worst])))
     raise InputError(
@@ -52,7 +52,7 @@ def patch_means(data: Dataset, tolerance: float) -> Patched:
     )
 
 
-def _corrected(correction: MeanCorrection, block: Block) -> Block:
+def _corrected(correction: GroupShifts, block: Block) -> Block:
     return block.replace(raw_scores=[correction.apply(block.score(0), block)])
 
 

@@ -11,7 +11,7 @@ import polars as pl
 from concilia.consistency.quantile_patching import patch_quantiles
 from concilia.consistency.quantile_regression import exact_shifts, shrunk_shifts
 from concilia.consistency.quantile_residuals import Residuals
-from concilia.consistency.shifts import MeanCorrection, shift_table
+from concilia.consistency.shifts import GroupShifts, shift_table
 from concilia.data.block import Block
 from concilia.data.dataset import check
 from concilia.data.groups import Grouping
@@ -25,7 +25,7 @@ _DIGITS = 8  # Of a round number, counted from the largest shift.
 
 class ShiftedQuantiles(Model, frozen=True):
     quantile: float
-    correction: MeanCorrection
+    correction: GroupShifts
     # Score plus shift can miss the label that it should equal by a last digit, and with it all
     # the rows that tie there. So a prediction within a hair of a round number becomes it.
     decimals: int
@@ -105,11 +105,11 @@ class GroupQuantileCalibrator(Estimator[ShiftedQuantiles]):
         transcript: list[tuple[float, ...]] = []
         if solver == "iterative":
             shifts, *transcript = patch_quantiles(residuals, tolerance)
-            correction = MeanCorrection(shifts, data.inputs.bounds, in_turn=True)
+            correction = GroupShifts(shifts, data.inputs.bounds, in_turn=True)
         else:
             exact = solver == "exact"
             amounts = exact_shifts(residuals) if exact else shrunk_shifts(residuals).shifts
-            correction = MeanCorrection.of(data, residuals.restore(amounts))
+            correction = GroupShifts.of(data, residuals.restore(amounts))
         largest = max([residuals.unit, *(abs(shift.amount) for shift in correction.shifts)])
         decimals = _DIGITS - math.ceil(math.log10(largest) + 1e-6)
         self._model = ShiftedQuantiles(data.inputs, quantile, correction, decimals, *transcript)

@@ -29,7 +29,7 @@ class Shift(Struct, frozen=True):
     amount: float
 
 
-class MeanCorrection(Struct, frozen=True):
+class GroupShifts(Struct, frozen=True):
     """Shifts of groups' scores, clipped to the bounds at the end or, if `in_turn`, after each."""
 
     shifts: tuple[Shift, ...]
@@ -38,7 +38,7 @@ class MeanCorrection(Struct, frozen=True):
     doubt: float = 0.0  # For probabilities: the share of the distance to 0 and to 1 that must stay.
 
     @classmethod
-    def of(cls, data: Dataset, amounts: Floats) -> "MeanCorrection":
+    def of(cls, data: Dataset, amounts: Floats) -> "GroupShifts":
         groups = np.flatnonzero(amounts)
         shares = data.group_weights[groups] / data.weight
         shifts = map(Shift, groups.tolist(), shares.tolist(), amounts[groups].tolist())
@@ -98,7 +98,7 @@ def shift_table(shifts: Sequence[Shift], grouping: Grouping) -> pl.DataFrame:
     return pl.DataFrame(rows, {"group": str, "share": float, "shift": float}, orient="row")
 
 
-def shrunk_correction(data: Dataset) -> MeanCorrection:
+def shrunk_correction(data: Dataset) -> GroupShifts:
     """The shifts of `block.score(0)` that the labels support, each shrunk by its evidence.
 
     To correct other scores, pass `dataclasses.replace(data, blocks=data.blocks.map(...))`.
@@ -106,10 +106,10 @@ def shrunk_correction(data: Dataset) -> MeanCorrection:
     amounts = fit_shrunk(data, _loss_of(data), known_noise=data.probabilities)[0]
     # No sample can show that a probability is exactly 0 or 1, so a shift stops short of that.
     doubt = _DOUBT if data.probabilities else 0.0
-    return structs.replace(MeanCorrection.of(data, amounts * data.scale), doubt=doubt)
+    return structs.replace(GroupShifts.of(data, amounts * data.scale), doubt=doubt)
 
 
-def exact_correction(data: Dataset) -> MeanCorrection:
+def exact_correction(data: Dataset) -> GroupShifts:
     """The shifts that leave no mean error in any group of the fitting rows, after clipping."""
     weights = data.group_weights[np.newaxis]
     expand_at = partial(expand, data, Design.of(data.grouping, weights > 0), _loss_of(data))
@@ -120,7 +120,7 @@ def exact_correction(data: Dataset) -> MeanCorrection:
     for _ in range(_MOST_EXACT_STEPS):
         worst = np.abs(here.score / weights).max()
         if worst <= resolution:
-            return MeanCorrection.of(data, amounts[0] * data.scale)
+            return GroupShifts.of(data, amounts[0] * data.scale)
         # Collinear groups and clipped rows make the Hessian singular. A ridge that fades with the
         # error keeps the steps bounded, and the convergence fast (Levenberg and Marquardt).
         ridge = np.clip(worst / 10, 1e-8, 0.1) * weights

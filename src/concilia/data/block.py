@@ -120,11 +120,12 @@ def is_row_major(scores: Any) -> bool:
 def _transpose(by_row: Floats) -> Floats:
     rows, models = by_row.shape
     out = np.empty((models, rows))
-    for first in range(0, models, 12):  # The cache can follow only so many columns at once.
-        source, target = by_row[:, first : first + 12], out[first : first + 12]
-        for row in range(rows):
-            for model in range(len(target)):
-                target[model, row] = source[row, model]
+    for first in range(0, rows, 32):  # Few enough rows to stay in the first-level cache.
+        source = by_row[first : first + 32]
+        for model in range(models):
+            target = out[model, first : first + 32]
+            for row in range(len(target)):
+                target[row] = source[row, model]
     return out
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from msgspec import structs
 
-from concilia.consistency.shifts import MeanCorrection, shrunk_correction
+from concilia.consistency.shifts import GroupShifts, shrunk_correction
 from concilia.data.block import Block
 from concilia.data.columns import LazyColumn, columns_of
 from concilia.data.dataset import Dataset, check
@@ -39,7 +39,7 @@ class ReconciledEffects(Model, frozen=True):
     epsilon: float
     settlement: Settlement | None = None  # Exactly one of this and the next.
     tournament: Tournament | None = None
-    correction: MeanCorrection | None = None  # Of the tournament's survivor.
+    correction: GroupShifts | None = None  # Of the tournament's survivor.
 
     def __post_init__(self) -> None:
         if (self.settlement is None) == (self.tournament is None):
@@ -253,7 +253,7 @@ class CateReconciler(Estimator[ReconciledEffects]):
         return self.model_.settlement
 
 
-def _correct_groups(data: Dataset, tournament: Tournament) -> MeanCorrection:
+def _correct_groups(data: Dataset, tournament: Tournament) -> GroupShifts:
     """Last, because reconciling does not keep a group's mean right."""
 
     def survivor(block: Block) -> tuple[Block, None]:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from concilia.consistency.shifts import MeanCorrection, shrunk_correction
+from concilia.consistency.shifts import GroupShifts, shrunk_correction
 from concilia.data.block import Block
 from concilia.data.dataset import Dataset
 from concilia.data.kernels import Floats
@@ -29,7 +29,7 @@ class Settlement(Model, frozen=True):
     """The blend, its patches and, with groups, the correction of their means."""
 
     patched: PatchedBlend
-    correction: MeanCorrection | None
+    correction: GroupShifts | None
     briers: tuple[float, ...]  # Of each input, on the fitting rows.
     brier: float
     standings: tuple[Standing, ...]
@@ -150,6 +150,6 @@ def _scored(patched: PatchedBlend, block: Block) -> tuple[Block, None]:
     return block.replace(raw_scores=[patched.apply(block)]), None
 
 
-def _loss(correction: MeanCorrection, block: Block) -> float:
+def _loss(correction: GroupShifts, block: Block) -> float:
     errors = correction.apply(block.score(0), block) - block.labels()
     return np.sum(errors * errors * block.weights())
