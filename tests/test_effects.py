@@ -94,6 +94,33 @@ def test_mixed_covariates_with_nulls_are_cross_fitted_by_the_seed():
     assert forest.random_state is None
 
 
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda x: pd.Timestamp("2020") + pd.to_timedelta(100 * x, "D"),
+        lambda x: pd.to_timedelta(x, "D"),
+        lambda x: (pd.Timestamp("2020") + pd.to_timedelta(100 * x, "D")).strftime("%Y-%m-%d"),
+        lambda x: np.r_[["?"], x[1:].astype(str)],
+    ],
+)
+def test_a_confounder_counts_however_it_is_typed(spell):
+    s = study(4000)
+    frame = pd.DataFrame(s.P | {"y": s.y, "t": s.treatment, "x": spell(s.X[:, 0])})
+    model = cc.CateReconciler(**LINEAR).fit(frame, "y", "t", covariates=["x"])
+    assert abs(model.average_effect_.value) < 0.12
+
+
+def test_a_propensity_that_the_rows_contradict_gets_a_warning():
+    s = study(1000)
+    with pytest.warns(cc.DataWarning, match="0.9, but 10%"):
+        cc.CateReconciler().fit(s.P, s.y, np.arange(1000) < 100, propensity=0.9)
+
+
+def test_the_settings_of_a_nuisance_model_can_be_searched():
+    model = clone(cc.CateReconciler(**LINEAR)).set_params(propensity_model__C=3)
+    assert model.get_params()["propensity_model__C"] == model.propensity_model.C == 3
+
+
 @pytest.mark.parametrize("method", ["consensus", "pairwise", "difference_in_means"])
 def test_groups_get_their_mean_effect_right(method):
     s = study(20_000, confounding=0)
@@ -137,6 +164,8 @@ S = study(2000)
         ({"treatment": None}, "treatment"),
         ({"mu0": S.mu0}, "both mu0 and mu1"),
         ({"covariates": S.X[1:]}, "Unequal lengths"),
+        ({"covariates": pd.DataFrame(S.X)[::-1], "y": pd.Series(S.y)}, "different indexes"),
+        ({"covariates": {"who": [f"p{row}" for row in range(2000)]}}, "'who' has 2,000 levels"),
         ({"covariates": pl.LazyFrame(S.X)}, "in memory"),
     ],
 )

@@ -5,7 +5,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification, make_regression
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -133,3 +133,13 @@ def test_a_frozen_member_must_know_the_same_classes(rows):
     other = FrozenEstimator(GaussianNB().fit(X, y + 1))
     with pytest.raises(cc.InputError, match=r"'old' has the classes \[1, 2\]"):
         cc.ReconciledClassifier([("old", other), GaussianNB()]).fit(X, y)
+
+
+def test_weights_reach_a_pipeline_and_groups_reach_the_splitter():
+    X, y = make_classification(200, random_state=0)
+    members = [make_pipeline(StandardScaler(), LogisticRegression(C=C)) for C in (0.01, 1)]
+    weights, people = 1 + 9 * y, np.arange(200) // 4
+    model = cc.ReconciledClassifier(members, cv=GroupKFold(2))
+    model.fit(X, y, sample_weight=weights, cv_groups=people)
+    alone = members[1].fit(X, y, logisticregression__sample_weight=weights)
+    assert np.array_equal(model.estimators_[1].predict_proba(X), alone.predict_proba(X))

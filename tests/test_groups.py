@@ -88,6 +88,38 @@ def test_levels_are_found_again_in_another_container():
     assert count_groups(learn(fitted, depth=1), new, 1) == [5]
 
 
+def test_booleans_and_digits_are_the_same_levels():
+    assert count_groups(learn({"x": [True, False]}), {"x": [1, 0]}, 2) == [2, 2]
+    assert count_groups(learn({"x": [1, 0]}), {"x": [True, False]}, 2) == [2, 2]
+
+
+def test_a_float32_value_has_one_level_in_any_batch():
+    values = (np.arange(2000) % 400 / 10).astype(np.float32)
+    grouping = learn({"x": values}).grouping
+    assert grouping.attributes[0].cuts == (9.9, 19.9, 29.9)
+
+
+@pytest.mark.parametrize(
+    "codes",
+    [
+        pd.Series(np.arange(100) % 20, dtype="category"),
+        pd.Series(pd.period_range("2020-01", periods=20, freq="M").repeat(5)),
+        np.arange(100) % 20 + 1234567890123456,
+        (np.arange(100) % 20).astype(np.dtypes.StringDType()),
+    ],
+)
+def test_codes_are_neither_cut_nor_merged(codes):
+    assert list(sizes({"x": codes}).values()) == [100] + [5] * 20
+
+
+def test_a_list_is_levels_if_there_is_one_for_each_row():
+    frame = {"a": [0.1, 0.2, 0.3], "b": [0.1, 0.2, 0.9], "sex": list("FMF")}
+    assert bind(frame, groups=["sex", "sex"]).roles.attributes == ("sex",)
+    assert bind(frame, groups=["a", "c", "a"]).roles.attributes == ("group",)
+    with pytest.raises(cc.InputError, match="Did you mean 'sex'"):
+        bind(frame, groups=["sexx"])
+
+
 def test_an_unseen_level_keeps_its_other_groups_with_one_warning(block_rows):
     block_rows(2)
     data = learn({"sex": ["F", "M", "F"], "area": ["n", "n", "s"]})
@@ -114,7 +146,7 @@ def test_weights_equal_repeated_rows():
     [
         ({"who": [f"p{row}" for row in range(500)]}, "'who' has too many.*id"),
         ({"row": np.arange(500)}, "'row' has too many.*id"),
-        ({"person_id": np.arange(500) * 977}, "'person_id' has too many.*id"),
+        ({"personID": np.arange(500) * 977}, "'personID' has too many.*id"),
         (np.zeros((10, 200)), "more than 10,000 groups"),
         (np.random.default_rng(0).integers(0, 150, (40_000, 2)).astype(str), "10,000 groups"),
     ],

@@ -34,6 +34,7 @@ def chunked(frame):
         pd.DataFrame(P),
         pd.DataFrame(P, dtype="Float64"),
         pd.DataFrame(P, dtype="float64[pyarrow]"),
+        pd.DataFrame(P, dtype="Sparse[float]"),
         pl.DataFrame(P),
         pl.DataFrame(P).cast(pl.Float32),
         chunked(P),
@@ -99,6 +100,10 @@ def spoilt(values, value):
         ({"P": np.zeros((300, 1001))}, "1,001 model columns"),
         ({"P": P | {"id": ["x"] * 300}}, "'id' must hold numbers"),
         ({"P": pd.DataFrame(MATRIX, columns=["a", "a"])}, "More than one column is named 'a'"),
+        ({"P": [*P.values()]}, "list of 2 vectors"),
+        ({"P": P | {"paid": Y}, "y": pl.Series("paid", Y)}, "'paid' is among the models"),
+        ({"y": np.r_[9, Y[1:]]}, "more than two classes"),
+        ({"P": MATRIX.astype(complex)}, "must hold numbers"),
         ({"P": pl.LazyFrame(P)}, "same way"),
     ],
 )
@@ -117,9 +122,29 @@ def test_bad_settings_are_named(settings):
         cc.Reconciler(**settings).fit(P, Y)
 
 
-def test_counts_of_rare_events_are_not_taken_for_classes():
+def test_counts_of_rare_events_look_like_classes_until_bounds_are_given():
     counts = np.random.default_rng(0).poisson(P["m0"])
-    assert cc.Reconciler().fit(P, counts).epsilon_ == pytest.approx(0.4 * counts.std())
+    with pytest.raises(cc.InputError, match=r"bounds=\(0, inf\)"):
+        cc.Reconciler().fit(P, counts)
+    model = cc.Reconciler(bounds=(0, np.inf)).fit(P, counts)
+    assert model.epsilon_ == pytest.approx(0.4 * counts.std())
+
+
+def test_a_row_without_weight_may_hold_anything():
+    days, weights = np.r_[1e12, (Y + P["m0"])[1:]], np.arange(300) > 0
+    assert cc.Reconciler().fit(P, days, weights).epsilon_ == pytest.approx(0.4 * days[1:].std())
+
+
+def test_a_probability_may_exceed_one_by_rounding():
+    assert cc.Reconciler().fit([[1 + 4e-16, 0.2]], [1]).predict([[1 + 4e-16, 0.2]]) == 1
+
+
+def test_one_model_goes_by_name_in_a_frame_and_by_position_as_a_vector():
+    frame = pd.DataFrame(P)
+    model = cc.GroupMeanCalibrator().fit(frame[["m0"]], Y)
+    assert_array_equal(model.predict(frame["m1"]), model.predict(P["m1"]))
+    with pytest.raises(cc.InputError, match="no column 'm0'"):
+        model.predict(frame[["m1"]])
 
 
 def test_real_labels_are_clipped_only_to_given_bounds():
@@ -140,6 +165,7 @@ def test_new_rows_are_matched_by_name_and_checked():
         (MATRIX[:, :1], "used 2 model columns"),
         (P | {"m1": spoilt(P["m1"], np.nan)}, "'m1' has 2 missing"),
         (100 * MATRIX, "percentages"),
+        (np.column_stack([1 - P["m0"], P["m0"]]), "predict_proba"),
     ]:
         with pytest.raises(cc.InputError, match=message):
             reconciler.predict(scores)

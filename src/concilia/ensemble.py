@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv, cross_val_predict
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch, assert_all_finite, column_or_1d, get_tags
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted
@@ -13,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from concilia.data.kernels import Floats
 from concilia.errors import InputError
 from concilia.reconcile.consensus import Consensus
+from concilia.reconcile.sequential import Reconciler
 
 _SETTINGS = ("estimators", "reconciler", "cv", "n_jobs")
 
@@ -30,16 +32,19 @@ class _Reconciled(BaseEstimator):  # type: ignore[misc]
         self.cv = cv
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the reconciler on predictions for unseen rows, then each member on all rows."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, cv_groups: Any = None) -> Self:
+        """Fit the reconciler on predictions for unseen rows, then each member on all rows.
+
+        `cv_groups` goes to a splitter such as `GroupKFold`.
+        """
         members = self._checked_members()
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         labels, reconciler = self._labels_and_reconciler(y)
-        weights = {} if sample_weight is None else {"sample_weight": np.asarray(sample_weight)}
-        fitted = Bunch(**{name: clone(member).fit(X, y, **weights) for name, member in members})
-        unseen = self._unseen_scores(fitted, X, y, weights)
-        self.reconciler_ = reconciler.fit(unseen, labels, **weights)
+        weights = None if sample_weight is None else np.asarray(sample_weight)
+        fitted = Bunch(**{n: clone(m).fit(X, y, **_weighted(m, weights)) for n, m in members})
+        unseen = self._unseen_scores(fitted, X, y, weights, cv_groups)
+        self.reconciler_ = reconciler.fit(unseen, labels, sample_weight=weights)
         self.named_estimators_, self.estimators_ = fitted, list(fitted.values())
         return self
 
@@ -103,7 +108,7 @@ class _Reconciled(BaseEstimator):  # type: ignore[misc]
         return members
 
     def _unseen_scores(
-        self, fitted: Bunch, X: Any, y: Any, weights: dict[str, Any]
+        self, fitted: Bunch, X: Any, y: Any, weights: Any, cv_groups: Any
     ) -> dict[str, Floats]:
         """A frozen member's own scores; for any other, those of clones fitted on other folds."""
         scores, folds = {}, None
@@ -112,10 +117,16 @@ class _Reconciled(BaseEstimator):  # type: ignore[misc]
                 predictions = getattr(member, self._method)(X)
             else:
                 folds = folds or list(
-                    check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y)
+                    check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, cv_groups)
                 )
                 predictions = cross_val_predict(
-                    member, X, y, cv=folds, n_jobs=self.n_jobs, params=weights, method=self._method
+                    member,
+                    X,
+                    y,
+                    cv=folds,
+                    n_jobs=self.n_jobs,
+                    params=_weighted(member, weights),
+                    method=self._method,
                 )
             scores[name] = self._score(name, member, predictions)
         return scores
@@ -129,6 +140,8 @@ class _Reconciled(BaseEstimator):  # type: ignore[misc]
         return self.reconciler_.predict(scores)
 
     def _new_reconciler(self) -> Any:
+        if not isinstance(self.reconciler, Consensus | Reconciler | None):
+            raise InputError("reconciler must be a Consensus or a Reconciler.")
         return Consensus() if self.reconciler is None else clone(self.reconciler)
 
     def _labels_and_reconciler(self, y: Any) -> tuple[Any, Any]:
@@ -136,6 +149,14 @@ class _Reconciled(BaseEstimator):  # type: ignore[misc]
 
     def _score(self, name: str, member: Any, predictions: Any) -> Floats:
         raise NotImplementedError
+
+
+def _weighted(member: Any, weights: Any) -> dict[str, Any]:
+    """The argument that gives a member its weights. A pipeline's go to its last step."""
+    prefix = ""
+    while isinstance(member, Pipeline):
+        prefix, member = f"{prefix}{member.steps[-1][0]}__", member.steps[-1][1]
+    return {} if weights is None else {f"{prefix}sample_weight": weights}
 
 
 class ReconciledClassifier(ClassifierMixin, _Reconciled):  # type: ignore[misc]

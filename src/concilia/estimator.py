@@ -126,12 +126,19 @@ class Estimator(Result, Generic[Fitted]):
         save(self, path)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        params = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        inner = {n: value for n, value in params.items() if deep and hasattr(value, "get_params")}
+        return params | {f"{n}__{k}": v for n in inner for k, v in inner[n].get_params().items()}
 
     def set_params(self, **params: Any) -> Self:
-        if unknown := params.keys() - self.get_params().keys():
-            raise InputError(f"{type(self).__name__} has no setting {min(unknown)!r}.")
-        vars(self).update(params)
+        for key in sorted(params):  # An inner model comes before its own settings.
+            if key not in self.get_params():
+                raise InputError(f"{type(self).__name__} has no setting {key!r}.")
+            name, _, inner = key.partition("__")
+            if inner:
+                getattr(self, name).set_params(**{inner: params[key]})
+            else:
+                setattr(self, name, params[key])
         return self
 
     def __repr__(self) -> str:

@@ -40,7 +40,7 @@ def encode(estimator: Estimator[Any]) -> bytes:
         version=FORMAT_VERSION,
         written_by=concilia.__version__,
         estimator=next(c.__name__ for c in type(estimator).__mro__ if "model_type" in vars(c)),
-        settings=_as_json(estimator.get_params()),
+        settings=_as_json(estimator.get_params(deep=False)),
         model=_as_json(estimator.model_),
     )
     document.checksum = document.digest()

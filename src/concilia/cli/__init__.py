@@ -265,7 +265,7 @@ def effects(
         estimator = concilia.CateReconciler(method, alpha=alpha, epsilon=epsilon, trim=trim)
         estimator.set_params(depth=depth, treated=treated, pos_label=positive, random_state=seed)
         plan = Plan(holdout, seed, depth, run.step)
-        document = study_effects(source.table, estimator, source.covariates, chance, plan)
+        document = study_effects(source.table, estimator, chance, plan)
         writing.finish_fit(run, source, document, estimator, out, json, propensity=chance)
 
 

@@ -16,7 +16,6 @@ from concilia.errors import InputError
 class Input:
     file: TableFile
     table: Table
-    covariates: Any
     notes: list[str]
     record: dict[str, Any]
 
@@ -53,7 +52,7 @@ def read(
     else:
         frame = _on_cluster(run, scheduler, file, [*numbers, *labels, *attributes], drop_bad_rows)
         pick, notes, dropped = frame.__getitem__, [], 0
-    table = _bind(pick, models, named, groups)
+    table = _bind(pick, models, named, groups, covariates)
     record = {
         "input": path.resolve().name,
         "sha256": file.digest(),
@@ -63,17 +62,25 @@ def read(
         "groups": groups,
         **({"covariates": covariates} if covariates else {}),
     }
-    return Input(file, table, pick(covariates) if covariates else None, notes, record)
+    return Input(file, table, notes, record)
 
 
-def _bind(pick: Any, models: list[str], named: dict[str, str], groups: list[str]) -> Table:
+def _bind(
+    pick: Any, models: list[str], named: dict[str, str], groups: list[str], covariates: list[str]
+) -> Table:
     extras: dict[str, Any] = dict(named)
     label, weight = extras.pop("label", None), extras.pop("weight", None)
-    if set(groups).isdisjoint([*models, *named.values()]):  # One frame makes one scan.
-        frame = pick([*models, *named.values(), *groups])
-        return bind(frame, label, sample_weight=weight, groups=groups or None, extras=extras)
-    frame = pick([*models, *named.values()])
-    return bind(frame, label, sample_weight=weight, groups=pick(groups), extras=extras)
+    # Names keep it to one frame, and so one scan, but a model that is named would be no model.
+    apart = not set(groups).isdisjoint(models)
+    frame = pick(list(dict.fromkeys([*models, *named.values(), *groups])))
+    return bind(
+        frame,
+        label,
+        sample_weight=weight,
+        groups=pick(groups) if apart else groups or None,
+        covariates=pick(covariates) if covariates else None,
+        extras=extras,
+    )
 
 
 def _refuse_two_roles(named: dict[str, str], models: list[str], covariates: list[str]) -> None:

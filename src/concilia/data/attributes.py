@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -21,6 +22,8 @@ MOST_GROUPS = 10_000
 _MOST_NUMERIC_LEVELS = 12
 _CUT_LEVELS = (0.25, 0.5, 0.75)
 _FEWEST_ROWS_OF_AN_ID = 50
+_NAME_OF_AN_ID = re.compile(r"(?i:(^|[\W_])(id|no|nr|number|key))$|[a-z](ID|Id)$")
+_DIGITS = {"true": "1", "false": "0"}  # A trip through SQL or CSV turns one into the other.
 
 
 class Attribute(Struct, frozen=True):
@@ -49,11 +52,19 @@ class Attribute(Struct, frozen=True):
         if self.numeric:
             factor = Factor(factor.codes, self._numbers(factor))
         known = {identity(level): code for code, level in enumerate(self.levels)}
+        known |= {
+            digit: known[word]
+            for word, digit in _DIGITS.items()
+            if digit not in known and word in known
+        }
         return np.array([known.get(identity(value), unseen) for value in factor.listed()], np.int16)
 
     def _numbers(self, factor: Factor) -> Floats:
+        values: Any = factor.values
+        if isinstance(values, list):
+            values = [_DIGITS.get(identity(value) or "", value) for value in values]
         try:
-            return np.asarray(factor.values, dtype=np.float64)
+            return np.asarray(values, dtype=np.float64)
         except ValueError as error:
             raise InputError(f"Group column {self.name!r} should hold numbers: {error}.") from None
 
@@ -115,7 +126,7 @@ def learn_attribute(
         return Attribute(name, (*map(spell, numbers), *null), numeric=bool(numbers)), []
 
     span = tally.many_numbers + Span.of(np.array(numbers))
-    counts_the_rows = span.high - span.low < rows or re.search(r"(?i)(^|[\W_])id$", name)
+    counts_the_rows = span.high - span.low < rows or _NAME_OF_AN_ID.search(name)
     if tally.like_an_id and rows >= _FEWEST_ROWS_OF_AN_ID and counts_the_rows:
         raise _too_many_levels(name)
     cuts = _cuts(blocks, column, span)

@@ -58,7 +58,10 @@ def cluster_table(roles: Roles, columns: Sequence[LazyColumn]) -> Table:
     frame = joined[[str(key) for key in range(len(columns))]]
     # Optimising may merge partitions, so it comes before they are counted.
     fused = frame.optimize()
-    starts = [0, *accumulate(fused.map_partitions(len).compute())]
+    try:
+        starts = [0, *accumulate(fused.map_partitions(len).compute())]
+    except ValueError as error:
+        raise InputError(f"The Dask inputs cannot be read side by side: {error}") from error
     cut = delayed(partial(_cut, roles))
     partitions = [cut(*pair) for pair in zip(fused.to_delayed(), starts, strict=False)]
     return Table(roles, ClusterBlocks(partitions), deliver=partial(_lazy_outputs, roles, frame))

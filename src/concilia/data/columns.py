@@ -30,6 +30,7 @@ class Columns:
     vectors: Any  # One for each name. A 2-D array stays whole, so a block slices it only once.
     named: bool  # Whether the caller chose the names.
     indexes: tuple[Any, ...] = ()  # Those of pandas inputs, which must agree.
+    alone: bool = False  # Whether this was a bare vector, whose name is incidental.
 
     def select(self, names: Sequence[str]) -> "Columns":
         if tuple(names) == self.names:
@@ -44,8 +45,8 @@ class Columns:
 
     def like_the_fit(self, names: Sequence[str], named: bool, what: str) -> "Columns":
         """The columns that a fit used: by name if both have names, and otherwise by position."""
-        alone = len(names) == len(self.names) == 1 and what == "model"
-        if self.named and not alone and (named or set(names) <= set(self.names)):
+        by_position = self.alone and len(names) == 1 and what == "model"
+        if self.named and not by_position and (named or set(names) <= set(self.names)):
             return self.select(names)
         if len(names) != len(self.names):
             raise InputError(
@@ -113,16 +114,18 @@ def piece_of(vector: Any, start: int, stop: int) -> Piece:
 
 
 def _pandas_vector(series: Any) -> Any:
-    if isinstance(series.dtype, np.dtype):
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) or dtype.name.startswith("Sparse"):
         return series.to_numpy()
-    if nw.dependencies.get_pyarrow() is None or getattr(series.dtype, "storage", "") == "python":
-        return series.to_numpy(
-            na_value=np.nan, dtype=float if series.dtype.kind in "iuf" else object
-        )
-    if series.dtype == "category" and series.cat.categories.dtype.kind not in "iuf":
-        # The categories may be of any type, such as the intervals of `pandas.cut`.
-        return np.append(series.cat.categories.to_numpy(object), [None])[series.cat.codes]
-    return nw.from_native(series, series_only=True)
+    if dtype == "category":
+        # Whole numbers that were declared categories are codes, not quantities to cut.
+        levels = series.cat.categories
+        levels = levels.astype(str) if levels.dtype.kind in "iu" else levels
+        return np.append(levels.to_numpy(object), [None])[series.cat.codes]
+    in_arrow = getattr(dtype, "storage", "") == "pyarrow"
+    if in_arrow or (dtype.kind in "biufM" and nw.dependencies.get_pyarrow()):
+        return nw.from_native(series, series_only=True)
+    return series.to_numpy(na_value=np.nan, dtype=float if dtype.kind in "iuf" else object)
 
 
 def _dask_columns(value: Any, stem: str) -> Columns:
@@ -149,13 +152,22 @@ def _array_columns(value: Any, stem: str) -> Columns:
     if array.ndim != 2:
         shape = f"{array.ndim} dimensions" if array.ndim else f"a {type(value).__name__}"
         raise InputError(f"The {stem} input must be a vector, a matrix or a frame, not {shape}.")
+    if (
+        isinstance(value, list | tuple)
+        and len(value) < array.shape[1]
+        and hasattr(value[0], "shape")
+    ):
+        raise InputError(
+            f"A list of {len(value)} vectors would be read as {len(value)} rows. "
+            "Pass {name: vector}, or numpy.column_stack of them."
+        )
     names = tuple(f"{stem}_{number + 1}" for number in range(array.shape[1]))
     return Columns(names, array.T, named=False)
 
 
 def _alone(name: Any, stem: str, vector: Any, indexes: tuple[Any, ...] = ()) -> Columns:
     named = name not in (None, "")
-    return Columns((str(name) if named else stem,), [vector], named, indexes)
+    return Columns((str(name) if named else stem,), [vector], named, indexes, alone=True)
 
 
 def _named(names: Sequence[Any], vectors: list[Any], indexes: tuple[Any, ...] = ()) -> Columns:

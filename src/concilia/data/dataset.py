@@ -23,7 +23,7 @@ from concilia.errors import InputError
 # What the scores estimate. Only scores of a mean are probabilities when the labels are binary.
 Target = Literal["mean", "quantile", "effect"]
 
-_IF_REAL = "if they are quantities, pass bounds (--bounds), which may be infinite"
+_IF_REAL = "if they are counts or amounts, pass bounds=(0, inf) (--bounds 0 inf) or others"
 
 
 @dataclass(frozen=True)
@@ -76,15 +76,15 @@ def check(
 
     count = len(roles.models)
     if target == "mean":
-        _refuse_class_probabilities(survey, count)
+        judge_not_classes(survey.ranges[:count], survey.rows, survey.not_complementary)
     scores, span = survey.ranges[:count], Span()
     if roles.label is None:
         probabilities = not scores.outside(0, 1)
     else:
         span = Span(float(survey.ranges.low[count]), float(survey.ranges.high[count]))
         probabilities = moments.whole and span.low >= 0 and span.high <= 1
-        if given is None and target != "quantile" and not probabilities and moments.whole:
-            _refuse_classes(roles.label, blocks, moments, span, scores, target)
+        if given is None and target == "mean" and not probabilities and moments.whole:
+            _refuse_classes(roles.label, moments, span, scores)
     probabilities = probabilities and target == "mean" and given in (None, Bounds(0, 1))
     limits = Bounds(0.0, 1.0) if probabilities else given or Bounds()
     bounded = count + (roles.label is not None and target != "effect")
@@ -107,7 +107,9 @@ def check(
         )
     return Dataset(
         blocks,
-        Inputs(roles.models, roles.named, limits, grouping, roles.attributes_named),
+        Inputs(
+            roles.models, roles.named, limits, grouping, roles.attributes_named, target == "mean"
+        ),
         survey.rows,
         moments,
         probabilities,
@@ -178,19 +180,21 @@ def _judge_values(table: Table, survey: Survey, pos_label: Any) -> None:
             raise InputError(f"Every weight in {roles.weight!r} is zero.")
 
 
-def _refuse_class_probabilities(survey: Survey, count: int) -> None:
+def judge_not_classes(scores: Ranges, rows: int, not_complementary: int) -> None:
     # Constant columns, or a few rows, can add up to one by chance.
-    varied = survey.rows >= 10 and (survey.ranges.low < survey.ranges.high)[:count].any()
-    if count > 1 and varied and not survey.not_complementary:
+    if (
+        not not_complementary
+        and len(scores.low) > 1
+        and rows >= 10
+        and (scores.low < scores.high).any()
+    ):
         raise InputError(
             "The model columns sum to one in every row, as those of a predict_proba matrix do. "
             "Pass one column for each model: its probability of the positive class."
         )
 
 
-def _refuse_classes(
-    name: str, blocks: Blocks, labels: Moments, span: Span, scores: Ranges, target: Target
-) -> None:
+def _refuse_classes(name: str, labels: Moments, span: Span, scores: Ranges) -> None:
     """Whole numbers other than 0 and 1 may be the codes of classes, which have no mean."""
     # Only a variable that keeps to the two ends of its range has this largest possible variance.
     largest = (labels.mean - span.low) * (span.high - labels.mean)
@@ -198,14 +202,11 @@ def _refuse_classes(
         raise InputError(
             f"{name!r} holds only {span.low:g} and {span.high:g}. {NAME_THE_POSITIVE}; {_IF_REAL}."
         )
-    if target == "mean" and span.high - span.low >= 2 and not scores.outside(0, 1):
-        # Counts of rare events look the same, but there the models' mean is near the labels'.
-        means = blocks.sum(lambda block: block.scores() @ block.weights()) / labels.weight
-        if span.low < 0 or labels.mean > min(0.9, 1.5 * means.max()):
-            raise InputError(
-                f"{name!r} looks like more than two classes, {span.low:g} to {span.high:g}, "
-                f"and the scores like probabilities. {ONLY_TWO_KINDS}; {_IF_REAL}."
-            )
+    if span.high - span.low >= 2 and not scores.outside(0, 1):
+        raise InputError(
+            f"{name!r} looks like more than two classes, {span.low:g} to {span.high:g}, and the "
+            f"scores like probabilities. {ONLY_TWO_KINDS}; {_IF_REAL}."
+        )
 
 
 def _scale(bounds: Bounds, labels: Moments | None, blocks: Blocks) -> float:

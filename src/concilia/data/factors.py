@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from numbers import Number
+from numbers import Integral, Number
 from typing import Any
 from unicodedata import normalize
 
@@ -11,9 +11,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from concilia.data.kernels import Floats, kernel
+from concilia.errors import InputError
 
 Keys = NDArray[np.uint64]
 Value = float | str | None
+
+_LONGEST_CODE = 10**15  # From here on, whole numbers would not stay apart as floats.
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,17 @@ class Factor:
 
 
 def factorize(piece: Any) -> Factor:
+    if isinstance(piece, np.ndarray) and piece.dtype.kind not in "US" and piece.itemsize > 8:
+        piece = piece.astype(object)
     codes, first_rows = number_keys(_keys(piece))
     distinct = piece[first_rows]
     if isinstance(distinct, np.ndarray) and distinct.dtype == object:
         # The keys were the objects' addresses, and equal values need not share one.
         unique: dict[Any, int] = {}
-        renumbered = [unique.setdefault(value, len(unique)) for value in distinct.tolist()]
+        try:
+            renumbered = [unique.setdefault(value, len(unique)) for value in distinct.tolist()]
+        except TypeError as error:
+            raise InputError(f"Each cell must hold one value, but there is an {error}.") from None
         codes, distinct = np.array(renumbered)[codes], list(unique)
     return Factor(codes.astype(np.min_scalar_type(len(distinct))), _values(distinct))
 
@@ -48,7 +56,9 @@ def plain(value: Any) -> Value:
         return value if value.strip() else None
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
-    if isinstance(value, Number):
+    if isinstance(value, Integral) and abs(int(value)) >= _LONGEST_CODE:
+        return str(value)
+    if isinstance(value, Number) and not isinstance(value, complex):
         return None if value != value else float(value)  # type: ignore[arg-type]
     if isinstance(value, bytes):
         return plain(value.decode(errors="replace"))
@@ -71,11 +81,12 @@ def _values(distinct: Any) -> Floats | list[Value]:
         numeric = distinct.dtype.is_numeric()
         distinct = distinct.to_numpy() if numeric else distinct.to_list()
     if isinstance(distinct, np.ndarray):
-        if distinct.dtype == np.float32 and len(distinct) <= 256:
-            distinct = distinct.astype(str)  # The level 0.1, not 0.10000000149.
-            return distinct.astype(np.float64)
+        if distinct.dtype == np.float32:  # Through text, for 0.1 and not 0.10000000149.
+            return pl.Series(distinct).cast(pl.String).cast(pl.Float64).to_numpy()
         if distinct.dtype.kind in "iuf":
-            return distinct.astype(np.float64)
+            numbers = distinct.astype(np.float64)
+            if distinct.dtype.kind == "f" or not (np.abs(numbers) >= _LONGEST_CODE).any():
+                return numbers
         if distinct.dtype.kind == "M":
             distinct = distinct.astype("datetime64[us]")
         distinct = distinct.tolist()

@@ -31,6 +31,7 @@ class Inputs(Struct, frozen=True):
     bounds: Bounds
     grouping: Grouping | None = None
     attributes_named: bool = False
+    of_a_mean: bool = True  # False for bounds and effects, whose columns may well sum to one.
 
     @property
     def attributes(self) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from concilia.data.factors import factorize, identity, plain
 from concilia.errors import InputError
 
 _BINARY = {"1": 1.0, "yes": 1.0, "true": 1.0, "0": 0.0, "no": 0.0, "false": 0.0}
+_BINARY |= {"1.0": 1.0, "0.0": 0.0}
 _MOST_SHOWN = 8
 
 ONLY_TWO_KINDS = "Only binary and real-valued labels are handled"
@@ -47,7 +48,14 @@ def judge_classes(name: str, found: Collection[str], pos_label: Any) -> None:
         raise InputError(f"{name!r} has more than two classes ({shown}). {ONLY_TWO_KINDS}.")
     if pos_label is None and not _BINARY.keys() >= set(classes):
         raise InputError(f"{name!r} holds {shown}, not 0/1 or yes/no. {NAME_THE_POSITIVE}.")
-    if pos_label is not None and classes and not any(_is_positive(c, pos_label) for c in classes):
+    # Rows with no positive among them are told from a typing error only by binary spellings.
+    binary = _BINARY.keys() >= {*classes, identity(plain(pos_label))}
+    if (
+        pos_label is not None
+        and classes
+        and not binary
+        and not any(_is_positive(c, pos_label) for c in classes)
+    ):
         raise InputError(f"The positive label {pos_label!r} is not in {name!r}, which has {shown}.")
 
 

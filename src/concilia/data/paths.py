@@ -8,24 +8,30 @@ from concilia.data.inputs import Inputs
 
 
 def read_path(
-    path: str | os.PathLike[str], single: dict[str, Any], groups: Any, like: Inputs | None
-) -> tuple[Any, dict[str, Any], Any]:
-    """The frame, and the other arguments with their names spelt as the file spells them."""
+    path: str | os.PathLike[str],
+    single: dict[str, Any],
+    several: dict[str, Any],
+    like: Inputs | None,
+) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """The frame, and the other arguments with their names spelt as the frame spells them."""
     named = {role: value for role, value in single.items() if isinstance(value, str)}
-    attributes = [groups] if isinstance(groups, str) else groups
-    by_name = isinstance(attributes, list | tuple) and all(isinstance(a, str) for a in attributes)
-    attributes = list(attributes) if by_name else []
+    lists = {role: [v] if isinstance(v, str) else v for role, v in several.items() if _is_names(v)}
     models = list(like.models) if like is not None and like.named else []
-    if like is not None and groups is None:
-        attributes = list(like.attributes)
+    if like is not None and several["group"] is None:
+        lists["group"] = list(like.attributes)
+    typed = [name for names in lists.values() for name in names]
 
-    file = open_file(path, [*named.values(), *attributes, *models])
+    file = open_file(path, [*named.values(), *typed, *models])
     named = {role: file.only(name) for role, name in named.items()}
-    spelling = {own: typed for typed in [*models, *attributes] for own in file.match(typed)}
-    attributes = [own for typed in attributes for own in file.match(typed)]
+    attributes = [own for name in typed for own in file.match(name)]
     others = [name for name in file.columns if name not in (*named.values(), *attributes)]
-    models = [file.only(name) for name in models] or others
-    frame = file.read(models, list(named.values()), attributes).frame
-    if like is not None:
-        return frame.rename(spelling), single | named, None if by_name else groups
-    return frame, single | named, attributes if by_name else groups
+    frame = file.read(models or others, list(named.values()), attributes).frame
+    if like is not None:  # The fit's spelling, which the file need not share.
+        frame = frame.rename({file.only(name): name for name in [*models, *typed]})
+        return frame, single, several | {role: names or None for role, names in lists.items()}
+    lists = {role: [own for n in names for own in file.match(n)] for role, names in lists.items()}
+    return frame, single | named, several | lists
+
+
+def _is_names(value: Any) -> bool:
+    return isinstance(value, str | list | tuple) and all(isinstance(name, str) for name in value)

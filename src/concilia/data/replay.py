@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from concilia.data.block import Block, is_row_major
-from concilia.data.dataset import judge_bounds, judge_finite
+from concilia.data.dataset import judge_bounds, judge_finite, judge_not_classes
 from concilia.data.factors import factorize
 from concilia.data.inputs import Inputs
 from concilia.data.kernels import Floats, floats
-from concilia.data.survey import Ranges, as_numbers, score_columns
+from concilia.data.survey import Ranges, as_numbers, score_columns, sum_to_one
 from concilia.data.table import Outputs, Roles, Table
 from concilia.errors import DataWarning, InputError
 
@@ -21,7 +21,9 @@ Fill = Callable[[Block, Floats], None]
 
 
 class Seen(NamedTuple):
+    rows: int
     ranges: Ranges
+    not_complementary: int
     unseen_rows: int
 
 
@@ -82,7 +84,11 @@ def prepare(roles: Roles, inputs: Inputs, raw: Block) -> tuple[Block, Seen]:
         factors = tuple(map(factorize, block.attributes[: len(inputs.attributes)]))
         block, unseen_rows = inputs.grouping.place(block.replace(attributes=factors))
     scores = block.scores() if is_row_major(block.raw_scores) else score_columns(block)
-    return block.replace(raw_scores=scores), Seen(Ranges.of(list(map(floats, scores))), unseen_rows)
+    columns = list(map(floats, scores))
+    seen = Seen(
+        block.rows, Ranges.of(columns), int(block.rows and not sum_to_one(columns)), unseen_rows
+    )
+    return block.replace(raw_scores=scores), seen
 
 
 def _judge(table: Table, inputs: Inputs, seen: Seen | None) -> None:
@@ -90,5 +96,7 @@ def _judge(table: Table, inputs: Inputs, seen: Seen | None) -> None:
         raise InputError("The input is empty: it has no rows.")
     judge_finite(table, seen.ranges)
     judge_bounds(table, seen.ranges, inputs.bounds)
+    if inputs.of_a_mean:
+        judge_not_classes(seen.ranges, seen.rows, seen.not_complementary)
     if seen.unseen_rows:
         warnings.warn(UnseenLevelWarning(seen.unseen_rows), stacklevel=5)

@@ -1,6 +1,7 @@
 """Checks of the settings that estimators and measures share."""
 
 import math
+import secrets
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -29,6 +30,13 @@ def check_whole(name: str, value: Any, least: int = 0) -> int:
     if not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def check_seed(random_state: Any) -> int:
+    """None asks for a fresh seed, as in scikit-learn."""
+    return (
+        secrets.randbits(32) if random_state is None else check_whole("random_state", random_state)
+    )
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:

@@ -39,7 +39,8 @@ class Ranges:
 
     def outside(self, low: float, high: float) -> list[int]:
         """Which columns hold anything but finite numbers from `low` to `high`."""
-        low, high = max(low, -_LARGEST), min(high, _LARGEST)
+        # An average of ones can exceed one in its last digit.
+        low, high = max(low - 1e-12 * abs(low), -_LARGEST), min(high + 1e-12 * abs(high), _LARGEST)
         ends = enumerate(zip(self.low.tolist(), self.high.tolist(), strict=True))
         return [column for column, (least, most) in ends if not low <= least <= most <= high]
 
@@ -119,7 +120,7 @@ def survey_block(roles: Roles, pos_label: Any, raw: Block) -> tuple[Block, Surve
     weights = block.weights()
     labels = weights if roles.label is None else block.labels()
     columns = score_columns(block)
-    complementary = _sum_to_one(columns)
+    complementary = sum_to_one(columns)
     columns += [labels] * (roles.label is not None) + [weights] * (roles.weight is not None)
     columns += [block.extra(role) for role in roles.extras]
     return block, Survey(
@@ -155,7 +156,9 @@ def bad_rows(
     count, firsts = table.blocks.sum(find)
     row, value = firsts[0]
     name, values = numeric_names(roles)[column], "value" if count == 1 else "values"
-    return f"{name!r} has {count:,} {what} {values}, the first ({value:g}) in row {row} (from 0)."
+    return (
+        f"{name!r} has {count:,} {what} {values}, the first ({value:.12g}) in row {row} (from 0)."
+    )
 
 
 def _numbers(name: str, piece: Piece) -> Piece:
@@ -168,7 +171,7 @@ def _numbers(name: str, piece: Piece) -> Piece:
     raise InputError(f"{name!r} must hold numbers, but it holds text such as {word!r}.")
 
 
-def _sum_to_one(columns: list[Floats]) -> bool:
+def sum_to_one(columns: list[Floats]) -> bool:
     models = columns[0].T if columns[0].ndim == 2 else columns
     if not abs(sum(float(scores[0]) for scores in models) - 1) < _ROUNDING:
         return False  # The first row nearly always settles it.
@@ -203,7 +206,10 @@ def _ends(values: Floats, columns: int) -> Floats:
 @summing_kernel
 def _moments(values: Floats, weights: Floats) -> tuple[float, float, float, float, bool]:
     weight = squared_weight = first = second = fractions = 0.0
-    origin = values[0]
+    counted = 0  # A row without weight may hold anything, so it makes a poor origin.
+    while counted < len(values) - 1 and weights[counted] == 0:
+        counted += 1
+    origin = values[counted]
     for row in range(len(values)):
         offset = values[row] - origin
         weight += weights[row]

@@ -17,6 +17,10 @@ from concilia.data.kernels import Floats
 from concilia.errors import InputError
 
 MOST_MODELS = 1_000
+NUISANCES_NEED_MEMORY = (
+    "Fitting nuisance models needs the rows in memory. For a larger input, give the propensity, "
+    "and if you have them mu0 and mu1, as columns, and no covariates."
+)
 
 
 class Outputs(NamedTuple):
@@ -75,6 +79,7 @@ class Table:
         None  # For inputs whose predictions should stay lazy.
     )
     first_row: int = 0  # Where errors start counting, if this is one batch of a longer input.
+    covariates: Columns | None = None  # Whole, because they go to scikit-learn and not to kernels.
 
     def without_groups(self) -> "Table":
         if not self.roles.attributes:
@@ -92,57 +97,71 @@ def bind(
     *,
     sample_weight: Any = None,
     groups: Any = None,
+    covariates: Any = None,
     extras: Mapping[str, Any] | None = None,
     like: Inputs | None = None,
 ) -> Table:
     """Line up the arguments of a call. With `like`, pick the columns that that fit used.
 
-    An argument other than `P` may be the name of a column of `P` (`groups`: a list of names),
-    which then is no model. `P` may be the path of a file. A `Table` is returned as it is.
+    An argument other than `P` may name a column of `P` (`groups` and `covariates`: a list of
+    them), which then is no model. `P` may be the path of a file. A `Table` is returned as it is.
     """
     if isinstance(P, Table):
         return P
     single = {"label": y, "weight": sample_weight, **(extras or {})}
     single = {role: value for role, value in single.items() if value is not None}
+    several = {"group": groups, "covariate": covariates}
     if isinstance(P, str | os.PathLike):
         from concilia.data.paths import read_path
 
-        P, single, groups = read_path(P, single, groups, like)
+        P, single, several = read_path(P, single, several, like)
     frame = columns_of(P, "model")
-    given = {
-        role: frame.select([value]) if isinstance(value, str) else one_column(value, role)
-        for role, value in single.items()
-    }
-    by_name = [value for value in single.values() if isinstance(value, str)]
-    attributes = NO_COLUMNS
-    if names := named_groups(groups, frame.names):
-        attributes = frame.select(names)
-        by_name += names
-    elif groups is not None:
-        attributes = columns_of(groups, "group")
-    models = frame.select([name for name in frame.names if name not in by_name])
+    by_name = {role: names for role, value in several.items() if (names := _names(value, frame))}
+    by_name |= {role: [value] for role, value in single.items() if isinstance(value, str)}
+    given = {role: frame.select(names) for role, names in by_name.items()}
+    for role, value in (single | several).items():
+        if role not in given:
+            read = one_column if role in single else columns_of
+            given[role] = NO_COLUMNS if value is None else read(value, role)
+    taken = {name for names in by_name.values() for name in names}
+    models = frame.select([name for name in frame.names if name not in taken])
+    attributes = given["group"]
     if like is not None:
         models = models.like_the_fit(like.models, like.named, "model")
         attributes = _attributes_like(like, attributes, frame)
+    _judge_models(models, given.get("label"))
+    column = {role: given[role].names[0] for role in single}
+    label, weight = column.pop("label", None), column.pop("weight", None)
+    roles = Roles(
+        models.names, models.named, label, weight, column, attributes.names, attributes.named
+    )
+    arguments = [models, *(given[role] for role in single), attributes]
+    return _table(roles, arguments, None if covariates is None else given["covariate"])
+
+
+def _names(value: Any, frame: Columns) -> list[str]:
+    """The names, if `value` names columns. Otherwise it is data, such as a list of levels."""
+    if isinstance(value, str):
+        return [value]
+    if not (
+        isinstance(value, list | tuple) and frame.names and all(isinstance(v, str) for v in value)
+    ):
+        return []
+    first = frame.vectors[0]
+    one_for_each_row = not isinstance(first, LazyColumn) and len(first) == len(value)
+    is_data = one_for_each_row and not set(value) < set(frame.names)
+    return [] if is_data else list(dict.fromkeys(value))
+
+
+def _judge_models(models: Columns, label: Columns | None) -> None:
     if not 1 <= len(models.names) <= MOST_MODELS:
         raise InputError(
             f"The input has {len(models.names):,} model columns; 1 to {MOST_MODELS:,} are handled. "
             "It needs one row for each person and one column for each model."
         )
-    column = {role: columns.names[0] for role, columns in given.items()}
-    label, weight = column.pop("label", None), column.pop("weight", None)
-    roles = Roles(
-        models.names, models.named, label, weight, column, attributes.names, attributes.named
-    )
-    return _table(roles, [models, *given.values(), attributes])
-
-
-def named_groups(groups: Any, columns: Sequence[str]) -> list[str]:
-    """The names, if `groups` names columns and does not hold levels."""
-    if isinstance(groups, str):
-        return [groups]
-    words = isinstance(groups, list | tuple) and all(isinstance(name, str) for name in groups)
-    return list(groups) if words and not set(groups).isdisjoint(columns) else []
+    name = label.names[0] if label and label.named and not models.alone else None
+    if name in models.names and not str(name).isdigit():  # pandas numbers unnamed columns.
+        raise InputError(f"The label {name!r} is among the models. Leave it out of them.")
 
 
 def _attributes_like(like: Inputs, given: Columns, frame: Columns) -> Columns:
@@ -156,11 +175,14 @@ def _attributes_like(like: Inputs, given: Columns, frame: Columns) -> Columns:
     return frame.select(names)
 
 
-def _table(roles: Roles, arguments: list[Columns]) -> Table:
+def _table(roles: Roles, arguments: list[Columns], covariates: Columns | None) -> Table:
     models, *rest = arguments
     others = [vector for columns in rest for vector in columns.vectors]
     vectors = [*models.vectors, *others]
     kinds = {type(v.frame) if isinstance(v, LazyColumn) else None for v in vectors}
+    in_memory = not any(isinstance(v, LazyColumn) for v in (covariates or NO_COLUMNS).vectors)
+    if covariates is not None and not (in_memory and kinds == {None}):
+        raise InputError(NUISANCES_NEED_MEMORY)
     if len(kinds) > 1:
         raise InputError("Pass every column the same way: in memory, as LazyFrames or with Dask.")
     if kinds == {pl.LazyFrame}:
@@ -171,7 +193,10 @@ def _table(roles: Roles, arguments: list[Columns]) -> Table:
         from concilia.data.cluster import cluster_table
 
         return cluster_table(roles, vectors)
-    rows, step = common_length(arguments), block_rows(len(models.names))
+    rows, step = (
+        _common_length([*arguments, covariates or NO_COLUMNS]),
+        block_rows(len(models.names)),
+    )
 
     def load(start: int) -> Block:
         stop = start + step
@@ -181,10 +206,10 @@ def _table(roles: Roles, arguments: list[Columns]) -> Table:
             scores = [piece_of(vector, start, stop) for vector in models.vectors]
         return roles.assemble(start, scores, [piece_of(vector, start, stop) for vector in others])
 
-    return Table(roles, LocalBlocks(range(0, rows, step), load), rows)
+    return Table(roles, LocalBlocks(range(0, rows, step), load), rows, covariates=covariates)
 
 
-def common_length(arguments: list[Columns]) -> int:
+def _common_length(arguments: list[Columns]) -> int:
     """The number of rows, if the arguments line up."""
     lengths = [
         (name, len(vector))

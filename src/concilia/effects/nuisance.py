@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from threadpoolctl import ThreadpoolController
@@ -32,13 +32,13 @@ class Target:
 
 def propensity_models(given: Any) -> list[Any]:
     if given is not None:
-        return [given]
+        return [_checked("propensity_model", given)]
     return [LogisticRegression(max_iter=500), HistGradientBoostingClassifier(**_BOOSTING)]
 
 
 def outcome_models(given: Any) -> list[Any]:
     if given is not None:
-        return [given]
+        return [_checked("outcome_model", given)]
     return [RidgeCV(np.logspace(-1, 5, 13)), HistGradientBoostingRegressor(**_BOOSTING)]
 
 
@@ -82,6 +82,13 @@ def cross_fit(
         for (name, candidate, rows), values in zip(jobs, in_parallel(run, jobs), strict=True):
             predictions[name][candidate, rows] = values
     return {name: _mix(predictions[name], target) for name, target in targets.items()}
+
+
+def _checked(name: str, model: Any) -> Any:
+    estimator = hasattr(model, "get_params") and hasattr(model, "fit")
+    if not estimator or (is_classifier(model) and not hasattr(model, "predict_proba")):
+        raise InputError(f"{name} must be a regressor, or a classifier with predict_proba.")
+    return model
 
 
 def _seeded(model: Any, seed: int) -> Any:

@@ -1,6 +1,5 @@
 """`CateReconciler`: one estimate of each person's treatment effect, from several."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,19 +12,24 @@ from msgspec import structs
 
 from concilia.consistency.shifts import GroupShifts, shrunk_correction
 from concilia.data.block import Block
-from concilia.data.columns import LazyColumn, columns_of
 from concilia.data.dataset import Dataset, check
 from concilia.data.estimates import Estimate
 from concilia.data.kernels import Floats
-from concilia.data.settings import check_choice, check_epsilon, check_number, check_whole
-from concilia.data.table import Table, bind, common_length
+from concilia.data.settings import (
+    check_choice,
+    check_epsilon,
+    check_number,
+    check_seed,
+    check_whole,
+)
+from concilia.data.table import Table, bind
 from concilia.effects import trial
 from concilia.effects.difference import reconcile_by_differences
 from concilia.effects.scores import Overlap, effect_scores
 from concilia.errors import InputError
 from concilia.estimator import Estimator, Model, Step
 from concilia.reconcile import records
-from concilia.reconcile.consensus_model import Settlement, fit_consensus
+from concilia.reconcile.consensus_model import Settlement, correction_table, fit_consensus
 from concilia.reconcile.pairwise import Rules
 from concilia.reconcile.sequential import Tournament, lower_brier, play
 
@@ -78,7 +82,7 @@ class CateReconciler(Estimator[ReconciledEffects]):
     ----------
     method : "consensus", "pairwise" (Algorithm 1 on the scores, as in Lemma 5.1 of Behzad et al.,
         2025), or "difference_in_means" (their Algorithm 2, which is sound only when everyone has
-        the same chance of treatment, and uses no nuisance values).
+        the same chance of treatment; given no nuisance values, `average_effect_` assumes that too).
     alpha, epsilon : as for `Reconciler`, but ε is 0.04 of the outcome's scale by default.
     propensity_model, outcome_model : scikit-learn estimators, given the covariates as a matrix of
         numbers. By default, the best mix of a constant, a linear model and boosted trees.
@@ -112,7 +116,7 @@ class CateReconciler(Estimator[ReconciledEffects]):
         depth: int = 2,
         treated: Any = None,
         pos_label: Any = None,
-        random_state: int = 0,
+        random_state: int | None = 0,
     ) -> None:
         self.method = method
         self.alpha = alpha
@@ -148,16 +152,11 @@ class CateReconciler(Estimator[ReconciledEffects]):
         known = isinstance(propensity, Real)
         extras = {"treatment": treatment, "mu0": mu0, "mu1": mu1}
         extras["propensity"] = None if known else propensity
-        table = bind(P, y, sample_weight=sample_weight, groups=groups, extras=extras)
-        if covariates is not None and table.rows and not isinstance(P, str | os.PathLike | Table):
-            columns = columns_of(covariates, "covariate")
-            if columns.names and not isinstance(columns.vectors[0], LazyColumn):
-                common_length([columns_of(P, "model"), columns])
-        if self.method == "difference_in_means":  # It would not use them.
-            covariates = None
-        return self.fit_prepared(self.prepare(table, covariates, propensity if known else None))
+        others = {"sample_weight": sample_weight, "groups": groups, "covariates": covariates}
+        table = bind(P, y, extras=extras, **others)
+        return self.fit_prepared(self.prepare(table, propensity if known else None))
 
-    def prepare(self, table: Table, covariates: Any, propensity: Any) -> Table:
+    def prepare(self, table: Table, propensity: Any) -> Table:
         """The first half of `fit`: the checked table, with every nuisance value as a column."""
         method = check_choice("method", self.method, METHODS)
         given = {*table.roles.extras, *["propensity"] * (propensity is not None)}
@@ -165,7 +164,7 @@ class CateReconciler(Estimator[ReconciledEffects]):
             raise InputError("The `treatment` of each row is needed.")
         if ("mu0" in given) != ("mu1" in given):
             raise InputError("Give both mu0 and mu1, or neither.")
-        unadjusted = covariates is None and given == {"treatment"}
+        unadjusted = table.covariates is None and given == {"treatment"}
         if unadjusted and method != "difference_in_means":
             raise InputError(
                 "Say how the treatment was assigned: give covariates (--covariate) to adjust for, "
@@ -173,18 +172,17 @@ class CateReconciler(Estimator[ReconciledEffects]):
                 "treatment), or your own mu0 and mu1."
             )
         fitting = trial.CrossFitting(
-            None if covariates is None else columns_of(covariates, "covariate"),
+            table.covariates,
             self.propensity_model,
             self.outcome_model,
             check_whole("folds", self.folds, 2),
-            check_whole("random_state", self.random_state),
+            check_seed(self.random_state),
         )
         table = trial.decoded(table, self.pos_label, self.treated)
-        if unadjusted or propensity is not None:
-            chance = trial.treated_share(table) if unadjusted else propensity
-            table = trial.with_extras(
-                table, {"propensity": check_number("propensity", chance, 0, 1)}
-            )
+        if unadjusted:
+            table = trial.with_extras(table, {"propensity": trial.treated_share(table)})
+        elif propensity is not None:
+            table = trial.with_known_propensity(table, check_number("propensity", propensity, 0, 1))
         return trial.with_nuisances(table, fitting)
 
     def fit_prepared(self, table: Table) -> Self:
@@ -229,6 +227,14 @@ class CateReconciler(Estimator[ReconciledEffects]):
     @property
     def patches_(self) -> pl.DataFrame:
         return self._settlement.patches()
+
+    @property
+    def corrections_(self) -> pl.DataFrame:
+        """The final correction of the groups' mean effects: each `group`, `share` and `shift`."""
+        model = self.model_
+        return correction_table(
+            model.correction or getattr(model.settlement, "correction", None), model.inputs
+        )
 
     @property
     def transcript_(self) -> pl.DataFrame:

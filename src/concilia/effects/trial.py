@@ -1,19 +1,20 @@
 """From the user's columns to a table that has the treatment and all three nuisance values."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from concilia.data.block import Block
-from concilia.data.columns import Columns, LazyColumn, listing
+from concilia.data.columns import Columns, listing
 from concilia.data.dataset import Dataset, check
 from concilia.data.kernels import Floats
 from concilia.data.labels import decode, judge_classes
 from concilia.data.survey import as_numbers, bad_rows, in_numbers, numeric_names
-from concilia.data.table import Table
+from concilia.data.table import NUISANCES_NEED_MEMORY, Table
 from concilia.effects.covariates import encode
-from concilia.errors import InputError
+from concilia.errors import DataWarning, InputError
 
 NUISANCES = ("propensity", "mu0", "mu1")
 
@@ -31,6 +32,8 @@ def decoded(table: Table, pos_label: Any, treated: Any) -> Table:
     """The table with a binary outcome and the treatment as 0 and 1."""
     roles = table.roles
     name = roles.extras["treatment"]
+    if not table.blocks.resident:  # Several short passes follow.
+        table = replace(table, blocks=table.blocks.filter(lambda block: (block, None))[0])
     arms = sorted(set(table.blocks.sum(lambda b: decode(b.raw_extras["treatment"])[1]) or ()))
     if treated is None and len(arms) == 2 and "control" in arms:
         treated = arms[1 - arms.index("control")]
@@ -87,6 +90,15 @@ def treated_share(table: Table) -> float:
     return float(treated / (control + treated))
 
 
+def with_known_propensity(table: Table, chance: float) -> Table:
+    # No error, since good outcome models make up for a wrong propensity.
+    share, rows = treated_share(table), table.blocks.sum(lambda block: block.rows)
+    if abs(share - chance) > max(0.25, 3 / rows**0.5):
+        message = f"The propensity is given as {chance:g}, but {share:.0%} of the rows are treated."
+        warnings.warn(message, DataWarning, stacklevel=4)
+    return with_extras(table, {"propensity": chance})
+
+
 def with_nuisances(table: Table, fitting: CrossFitting) -> Table:
     """Add whichever of the propensity and the two outcome predictions the table lacks."""
     treated_share(table)
@@ -97,18 +109,15 @@ def with_nuisances(table: Table, fitting: CrossFitting) -> Table:
         # A known propensity is enough; each arm's mean as its outcome model only lowers the noise.
         weight, total = table.blocks.sum(_arm_totals)
         return with_extras(table, dict(zip(missing, (total / weight).tolist(), strict=True)))
-    return with_extras(table, dict(_cross_fit(table, missing, fitting)))
+    return with_extras(table, _cross_fit(table, missing, fitting))
 
 
 def _cross_fit(table: Table, missing: list[str], fitting: CrossFitting) -> dict[str, Floats]:
     from concilia.effects import nuisance
 
     covariates = fitting.covariates
-    if table.rows is None or (covariates and isinstance(covariates.vectors[0], LazyColumn)):
-        raise InputError(
-            "Fitting nuisance models needs the rows in memory. For a larger input, give the "
-            "propensity, and if you have them mu0 and mu1, as columns, and no covariates."
-        )
+    if table.rows is None:
+        raise InputError(NUISANCES_NEED_MEMORY)
     blocks = table.blocks.sum(lambda block: [block])
     outcome = np.concatenate([block.labels() for block in blocks])
     arms = np.hstack([_arms(block) * (block.weights() > 0) for block in blocks]) > 0

@@ -10,12 +10,12 @@ from concilia.data.chance import uniforms
 from concilia.data.inputs import Bounds, Inputs
 from concilia.data.kernels import Floats
 from concilia.data.replay import Fill, replay
-from concilia.data.settings import check_choice, check_number, check_whole
+from concilia.data.settings import check_choice, check_number, check_seed
 from concilia.data.table import bind
 
 
 def aggregate(
-    P: Any, method: str = "mean", *, threshold: float | None = None, random_state: int = 0
+    P: Any, method: str = "mean", *, threshold: float | None = None, random_state: int | None = 0
 ) -> Any:
     """One prediction for each row, by a rule of Black, Raghavan and Barocas (2022).
 
@@ -29,7 +29,7 @@ def aggregate(
     [1.0, 0.0]
     """
     check_choice("method", method, ("mean", "mode", "randomized", "random_model"))
-    seed = check_whole("random_state", random_state)
+    seed = check_seed(random_state)
     table = bind(P)
     models = table.roles.models
     cut = 0.5 if threshold is None else check_number("threshold", threshold)

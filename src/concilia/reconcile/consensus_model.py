@@ -11,6 +11,7 @@ import polars as pl
 from concilia.consistency.shifts import GroupShifts, shrunk_correction
 from concilia.data.block import Block
 from concilia.data.dataset import Dataset
+from concilia.data.inputs import Inputs
 from concilia.data.kernels import Floats
 from concilia.errors import InputError
 from concilia.estimator import Model, Step
@@ -90,9 +91,7 @@ class Settlement(Model, frozen=True):
         return pl.DataFrame(rows, _PATCHES | {"z": float}, orient="row")
 
     def corrections(self) -> pl.DataFrame:
-        if self.correction is None or self.inputs.grouping is None:
-            return pl.DataFrame(schema={"group": str, "share": float, "shift": float})
-        return self.correction.table(self.inputs.grouping)
+        return correction_table(self.correction, self.inputs)
 
     def certificate(self) -> pl.DataFrame:
         slack = 1e-9 * min(self.briers) + 1e-24 * self.patched.mean_label**2
@@ -121,6 +120,12 @@ class Settlement(Model, frozen=True):
         side = "above" if challenge.side > 0 else "below"
         size = f" by over {challenge.beyond:.3g}" if challenge.beyond else ""
         return f"{self._name(challenge.rival)} {side} the blend{size}"
+
+
+def correction_table(correction: GroupShifts | None, inputs: Inputs) -> pl.DataFrame:
+    if correction is None or inputs.grouping is None:
+        return pl.DataFrame(schema={"group": str, "share": float, "shift": float})
+    return correction.table(inputs.grouping)
 
 
 def fit_consensus(data: Dataset) -> Settlement:

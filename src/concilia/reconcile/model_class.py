@@ -12,7 +12,7 @@ from msgspec import Struct
 from concilia.data.block import Block
 from concilia.data.dataset import Dataset, check
 from concilia.data.kernels import Floats
-from concilia.data.settings import check_choice, check_whole
+from concilia.data.settings import check_choice, check_seed
 from concilia.data.table import MOST_MODELS, bind
 from concilia.estimator import Estimator, Model, Step
 from concilia.reconcile import records
@@ -109,7 +109,7 @@ class ClassReconciler(Estimator[ReconciledSet]):
         epsilon: float | None = None,
         bounds: tuple[float, float] | None = None,
         pos_label: Any = None,
-        random_state: int = 0,
+        random_state: int | None = 0,
     ) -> None:
         self.strategy = strategy
         self.alpha = alpha
@@ -120,7 +120,7 @@ class ClassReconciler(Estimator[ReconciledSet]):
 
     def fit(self, P: Any, y: Any = None, sample_weight: Any = None) -> Self:
         strategy = check_choice("strategy", self.strategy, ("a", "b", "c", "d"))
-        random = np.random.default_rng(check_whole("random_state", self.random_state))
+        random = np.random.default_rng(check_seed(self.random_state))
         most = MOST_MODELS if strategy == "d" else MOST_MODELS_FOR_ALL_PAIRS
         table = bind(P, y, sample_weight=sample_weight)
         data = check(table, models=(2, most), bounds=self.bounds, pos_label=self.pos_label)

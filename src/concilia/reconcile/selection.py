@@ -51,7 +51,10 @@ def select_models(
     if predicate is not None:
         kept &= _ask(predicate, data)
     chosen = np.flatnonzero(kept).tolist()
-    return [data.inputs.models[model] for model in chosen] if data.inputs.named else chosen
+    if not data.inputs.named:
+        return chosen
+    keys = {str(key): key for key in P.keys()} if hasattr(P, "keys") else {}  # noqa: SIM118
+    return [keys.get(name, name) for name in (data.inputs.models[model] for model in chosen)]
 
 
 def _accuracies(data: Dataset) -> Floats:

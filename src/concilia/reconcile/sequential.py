@@ -12,7 +12,7 @@ from concilia.data.block import Block
 from concilia.data.dataset import Dataset, check
 from concilia.data.kernels import Floats
 from concilia.data.replay import replay
-from concilia.data.settings import check_choice, check_whole
+from concilia.data.settings import check_choice, check_seed
 from concilia.data.table import bind
 from concilia.errors import InputError
 from concilia.estimator import Estimator, Model, Step
@@ -124,7 +124,7 @@ class Reconciler(Estimator[Tournament]):
         survivor: str = "best",
         bounds: tuple[float, float] | None = None,
         pos_label: Any = None,
-        random_state: int = 0,
+        random_state: int | None = 0,
     ) -> None:
         self.alpha = alpha
         self.epsilon = epsilon
@@ -138,7 +138,7 @@ class Reconciler(Estimator[Tournament]):
         """Learn the patches from the predictions `P`, one column a model, and the labels `y`."""
         order = check_choice("order", self.order, ("given", "best_first", "random"))
         survivor = check_choice("survivor", self.survivor, ("best", "random"))
-        random = np.random.default_rng(check_whole("random_state", self.random_state))
+        random = np.random.default_rng(check_seed(self.random_state))
         table = bind(P, y, sample_weight=sample_weight)
         data = check(table, models=(2, None), bounds=self.bounds, pos_label=self.pos_label)
         entrants = list(range(len(data.inputs.models)))

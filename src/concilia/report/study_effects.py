@@ -20,11 +20,11 @@ _UNBOUNDED = None, None
 
 
 def study_effects(
-    table: Table, estimator: CateReconciler, covariates: Any, propensity: float | None, plan: Plan
+    table: Table, estimator: CateReconciler, propensity: float | None, plan: Plan
 ) -> Document:
     plan.step("Fitting the nuisance models", 0.15)
     # Cross-fitted once: no row's nuisance values come from a model that saw that row.
-    table = estimator.prepare(table, covariates, propensity)
+    table = estimator.prepare(table, propensity)
     plan.step("Reconciling", 0.4)
     account = fitted.describe_fit(estimator.fit_prepared(table))
     epsilon = estimator.model_.epsilon
