@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +68,7 @@ def test_the_default_is_consensus_beside_its_rivals(no_charts):
 def test_a_gain_within_noise_is_called_so(no_charts):
     FRAME.with_columns(m1=pl.col("m0") * 0.999).write_csv("scores.csv")
     findings = json.loads(run(f"{RECONCILE} --json").stdout)["findings"]
-    assert findings["Did it help?"].endswith("That is within noise.")
+    assert "That is within noise." in findings["Did it help?"]
 
 
 @pytest.mark.parametrize(
@@ -138,6 +139,9 @@ def test_a_failed_audit_has_a_status_of_its_own():
         (RECONCILE.replace("--label y", "--label m*"), "one column"),
         (RECONCILE.replace("fit", "scores.csv"), "must be a folder"),
         (f"{RECONCILE} --group id", "is it an id"),
+        (f"{RECONCILE} --group y", "'y' is among the groups"),
+        (f"{RECONCILE} --weight days", "is outside [0, inf]"),
+        ("measure scores.csv --model m* --report other.csv", "must end in .html"),
         (f"{RECONCILE} --holdout 1", "holdout"),
         (f"{RECONCILE} --scheduler 127.0.0.1:1", "must be Parquet"),
         ("measure scores.csv --model m* --report scores.csv", "is the input"),
@@ -166,6 +170,57 @@ def test_a_bad_cell_stops_the_run_unless_its_row_may_be_dropped(no_charts):
     assert "line 9" in run(RECONCILE, status=2).stderr.lower()
     record = json.loads(run(f"{RECONCILE} --drop-bad-rows --json").stdout)["record"]
     assert (record["rows"], record["dropped_rows"]) == (1499, 1)
+
+
+def test_a_slip_among_yes_and_no_is_a_bad_cell():
+    words = FRAME.with_columns(y=pl.when(y=1).then(pl.lit("yes")).otherwise(pl.lit("No")))
+    words[1200, "y"] = "yse"
+    words.write_csv("scores.csv")
+    assert "line 1202, column 'y': 'yse'" in run(RECONCILE, status=2).stderr
+
+
+def test_apply_gives_the_line_of_a_score_out_of_range(no_charts):
+    run(RECONCILE)
+    Path("new.csv").write_text("m0,m1,^id$\n0.5,0.5,a\n0.5,1.2,b\n")
+    assert "line 3, column 'm1'" in run("apply fit new.csv --out out.csv", status=2).stderr
+    run("apply fit new.csv --out out.csv --drop-bad-rows --explain 1")
+    assert Path("out.csv").read_text() == "m0,m1,^id$,prediction\n0.5,0.5,a,0.5\n"
+
+
+@pytest.mark.parametrize(
+    ("fitted", "typed"),
+    [
+        (pl.Series([datetime(2021, 1, 1), datetime(2021, 2, 1)]), "2021-01-01"),
+        (pl.Series([0.1, 0.2], dtype=pl.Float32), "0,1"),
+        (pl.Series(["01", "A"]), "1.0"),
+        (pl.Series([True, False]), "1"),
+        (pl.Series(["NA", "EU"]), "NA"),
+    ],
+)
+def test_a_level_keeps_its_correction_in_another_format(fitted, typed, no_charts):
+    first = FRAME["region"] == "south"
+    FRAME.with_columns(kind=fitted.gather(1 - first.cast(int))).write_parquet("scores.parquet")
+    run("calibrate scores.parquet --label days --model m0 --group kind --quantile 0.9 --out fit")
+    expected = cc.load("fit/model.json").predict([1], {"kind": fitted[:1]})[0]
+    Path("new.csv").write_text(f"m0;kind;rate\n1;{typed};0,5\n")
+    result = json.loads(run("apply fit new.csv --out out.csv --explain 1 --json").stdout)
+    assert not any("level" in note for note in result["notes"])
+    assert result["steps"][-1]["value"] == expected
+    assert Path("out.csv").read_text().endswith(f";{expected}\n".replace(".", ","))
+
+
+def test_intervals_keep_to_the_bounds(no_charts):
+    FRAME.with_columns(pl.col("days").abs()).write_csv("scores.csv")
+    run("calibrate scores.csv --label days --model m0 --coverage 0.9 --bounds 0 inf --out fit")
+    model = cc.load("fit/model.json")
+    assert model.predict(FRAME).min() == 0
+    assert model.explain(FRAME).filter(output="lower").row(-1)[1::2] == ("clip to [0, inf]", 0)
+
+
+def test_a_rare_outcome_gives_no_false_comfort():
+    FRAME.with_columns(pl.col("m0", "m1") / 20).write_csv("scores.csv")
+    findings = json.loads(run("measure scores.csv --model m0 --model m1 --json").stdout)["findings"]
+    assert findings["Do the models disagree?"].endswith("an epsilon of its size.")
 
 
 def outputs():

@@ -110,10 +110,12 @@ def test_a_confounder_counts_however_it_is_typed(spell):
     assert abs(model.average_effect_.value) < 0.12
 
 
-def test_a_propensity_that_the_rows_contradict_gets_a_warning():
-    s = study(1000)
-    with pytest.warns(cc.DataWarning, match="0.9, but 10%"):
-        cc.CateReconciler().fit(s.P, s.y, np.arange(1000) < 100, propensity=0.9)
+def test_a_propensity_that_the_rows_contradict_needs_outcome_models():
+    s = study(1000, confounding=0)
+    with pytest.raises(cc.InputError, match=rf"0\.9, but {s.treatment.mean():.0%}"):
+        cc.CateReconciler().fit(s.P, s.y, s.treatment, propensity=0.9)
+    with pytest.warns(cc.DataWarning, match=r"given as 0\.9"):
+        cc.CateReconciler().fit(**s.known | {"propensity": 0.9})
 
 
 def test_the_settings_of_a_nuisance_model_can_be_searched():

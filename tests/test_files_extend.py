@@ -86,18 +86,17 @@ def test_json_lines_keep_their_types_and_late_keys(tmp_path, monkeypatch):
 def test_every_batch_is_typed_alike(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "HEAD_BYTES", 64)
     (tmp_path / "in.csv").write_text("p,age,band\n" + "1,,1\n" * 50 + "x,1,1\n" + "1,30,a\n" * 50)
-    schemas, done = [], []
+    schemas = []
     written = open_file(tmp_path / "in.csv").extend(
         tmp_path / "out.parquet",
         lambda batch: schemas.append(batch.dtypes) or halve(batch),
         ["p"],
         {"age": True, "band": False},
         drop_bad_rows=True,
-        progress=done.append,
     )
     assert len(schemas) > 1
     assert all(dtypes == [pl.Float64, pl.Float64, pl.String] for dtypes in schemas)
-    assert (written.rows, written.dropped, done[-1]) == (100, 1, 101)
+    assert (written.rows, written.dropped) == (100, 1)
     assert pl.read_parquet(tmp_path / "out.parquet").height == 100
 
 

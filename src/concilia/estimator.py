@@ -108,12 +108,15 @@ class Estimator(Result, Generic[Fitted]):
         if not found:
             raise InputError(f"The input has no row {row}, counting from 0.")
         steps = list(model.steps(prepare(table.roles, model.inputs, found[0])[0]))
-        # Step by step, the additions come in another order, which can change the last digit.
         exact = compute(table.roles, model.inputs, model.fill, len(model.outputs), found[0])
-        last = {step.output: place for place, step in enumerate(steps)}
-        for output, (value,) in zip(model.outputs, exact, strict=True):
-            if np.isclose(steps[last[output]].value, value, rtol=1e-9):
-                steps[last[output]] = steps[last[output]]._replace(value=value)
+        by_output = [[step for step in steps if step.output == name] for name in model.outputs]
+        for own, (value,) in zip(by_output, exact, strict=True):
+            last, bounds = own[-1], model.inputs.bounds
+            if not bounds.low <= last.value <= bounds.high:
+                own.append(Step(f"clip to {bounds}", value, last.output))
+            elif np.isclose(last.value, value, rtol=1e-9):  # Added in another order than by `fill`.
+                own[-1] = last._replace(value=value)
+        steps = [step for own in by_output for step in own]
         frame = pl.DataFrame(steps, ["step", "value", "output"], orient="row")
         change = pl.col("value") - pl.col("value").shift(fill_value=0.0).over("output")
         columns = ["output"] * (frame["output"].n_unique() > 1)

@@ -113,7 +113,9 @@ def audit(
         settings: dict[str, Any] = {"quantile": quantile, "coverage": coverage, "depth": depth}
         settings |= {"calibration": calibration, "confidence": confidence, "bounds": bounds}
         found = concilia.audit(source.table, pos_label=positive, **settings)
-        writing.finish_measure(run, source, describe_audit(found), report, json, **settings)
+        writing.finish_measure(
+            run, source, describe_audit(found), report, json, positive=positive, **settings
+        )
     if fail_on_flag and found.flagged:
         raise typer.Exit(FAILED_AUDIT)
 
@@ -164,7 +166,8 @@ def reconcile(
         estimator = pairwise if method == "pairwise" else concilia.Consensus(depth=depth, **labels)
         plan = Plan(holdout, seed, depth, run.step)
         document = study_reconcile(source.table, estimator, pairwise, threshold, plan)
-        writing.finish_fit(run, source, document, estimator, out, json, method=method, seed=seed)
+        more = {"method": method, "alpha": alpha, "epsilon": epsilon, "threshold": threshold}
+        writing.finish_fit(run, source, document, estimator, out, json, **more, **plan.settings)
 
 
 @app.command()
@@ -208,8 +211,9 @@ def calibrate(
         columns = {"label": label, "weight": weight}
         source = reading.read(run, file, model, columns, group, decimal, drop_bad_rows, scheduler)
         writing.check_folder(out, source)
-        document = study_calibrate(source.table, estimator, Plan(holdout, seed, depth, run.step))
-        writing.finish_fit(run, source, document, estimator, out, json, seed=seed)
+        plan = Plan(holdout, seed, depth, run.step)
+        document = study_calibrate(source.table, estimator, plan)
+        writing.finish_fit(run, source, document, estimator, out, json, **plan.settings)
 
 
 @app.command()
@@ -266,7 +270,9 @@ def effects(
         estimator.set_params(depth=depth, treated=treated, pos_label=positive, random_state=seed)
         plan = Plan(holdout, seed, depth, run.step)
         document = study_effects(source.table, estimator, chance, plan)
-        writing.finish_fit(run, source, document, estimator, out, json, propensity=chance)
+        writing.finish_fit(
+            run, source, document, estimator, out, json, propensity=chance, **plan.settings
+        )
 
 
 @app.command()

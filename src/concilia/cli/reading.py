@@ -1,15 +1,20 @@
 """From a file and the columns that the user named, to a table."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import polars as pl
 
 from concilia.cli.session import Session
 from concilia.data.files import TableFile, open_file
 from concilia.data.table import Table, bind
 from concilia.errors import InputError
+
+_LIMITS = {"weight": (0, math.inf), "propensity": (0, 1)}
 
 
 @dataclass(frozen=True)
@@ -46,17 +51,20 @@ def read(
     numbers = [*models, *(name for name in named.values() if name not in labels)]
     attributes = [*groups, *covariates]
     if scheduler is None:
-        reading = file.read(numbers, labels, attributes, drop_bad_rows=drop_bad_rows)
+        limits = {name: _LIMITS[role] for role, name in named.items() if role in _LIMITS}
+        reading = file.read(numbers, labels, attributes, drop_bad_rows=drop_bad_rows, limits=limits)
         frame, notes, dropped = reading.frame, reading.notes, reading.dropped
-        pick = frame.select
+        pick = lambda names: frame.select(pl.selectors.by_name(names))  # noqa: E731
     else:
         frame = _on_cluster(run, scheduler, file, [*numbers, *labels, *attributes], drop_bad_rows)
         pick, notes, dropped = frame.__getitem__, [], 0
     table = _bind(pick, models, named, groups, covariates)
+    table = replace(table, roles=replace(table.roles, first_row=1))
     record = {
         "input": path.resolve().name,
         "sha256": file.digest(),
         "dropped_rows": dropped,
+        **({"decimal_mark": decimal} if decimal else {}),
         **named,
         "models": models,
         "groups": groups,
@@ -116,6 +124,6 @@ def _on_cluster(
 
 def number_or_column(typed: str | None) -> tuple[float | None, str | None]:
     try:
-        return None if typed is None else float(typed.replace(",", ".")), None
+        return None if typed is None else float(typed.replace(",", ".").replace("%", "e-2")), None
     except ValueError:
         return None, typed

@@ -27,8 +27,9 @@ _FITTED = "model.json", "summary.json", "report.html"
 
 def check_folder(out: Path, source: Input) -> None:
     """Refuse before the fit, not after it."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"--out must be a folder, but {out} is a file.")
+    for folder in (out, *out.parents):
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"--out must be a folder, but {folder} is a file.")
     for name in _FITTED:
         _check_target(out / name, source)
 
@@ -42,7 +43,7 @@ def finish_fit(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    document = _completed(run, source, document, estimator.get_params() | settings)
+    document = _completed(run, source, document, _settings(estimator) | settings)
     contents = storage.encode(estimator), to_json(_summary(document)), _page(run, document)
     _write({out / name: content for name, content in zip(_FITTED, contents, strict=True)})
     _print(run, document, as_json, f"Wrote {', '.join(_FITTED)} in {out}")
@@ -59,6 +60,10 @@ def finish_measure(
     document = _completed(run, source, document, settings)
     if report is not None:
         _check_target(report, source)
+        if report.suffix.lower() not in (".html", ".htm"):
+            raise InputError(
+                f"The report is a web page, so its name must end in .html, not {report}."
+            )
         _write({report: _page(run, document)})
     _print(run, document, as_json, f"Wrote {report}" if report else None)
 
@@ -78,6 +83,12 @@ def _completed(run: Session, source: Input, document: Document, settings: Any) -
         source.record | document.record | {"settings": settings, "version": concilia.__version__}
     )
     return replace(document, notes=list(notes), record=record)
+
+
+def _settings(estimator: Estimator[Any]) -> dict[str, Any]:
+    """By the names of the options."""
+    options = {"pos_label": "positive", "random_state": "seed"}
+    return {options.get(name, name): value for name, value in estimator.get_params().items()}
 
 
 def _summary(document: Document) -> dict[str, Any]:

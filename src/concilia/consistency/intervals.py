@@ -18,6 +18,7 @@ from concilia.data.block import Block
 from concilia.data.dataset import Dataset, check
 from concilia.data.groups import Grouping
 from concilia.data.histogram import Span, quantiles
+from concilia.data.inputs import Bounds
 from concilia.data.kernels import Floats
 from concilia.data.settings import check_number
 from concilia.data.table import bind
@@ -60,6 +61,7 @@ class ScaledIntervals(Model, frozen=True):
         reach = reach * np.exp(logs) if self.bounded else math.inf
         np.subtract(middle, reach, out=out[0])
         np.add(middle, reach, out=out[1])
+        np.clip(out, self.inputs.bounds.low, self.inputs.bounds.high, out=out)
 
     def steps(self, row: Block) -> Iterator[Step]:
         middle, reach = (np.ravel(value)[0] for value in _middle_and_reach(self.least_reach, row))
@@ -94,6 +96,7 @@ class GroupIntervals(Estimator[ScaledIntervals]):
     ----------
     coverage : the share of labels that the intervals should hold, in (0, 1).
     depth : how many group columns an intersection may combine.
+    bounds : (low, high), the label's range, to clip the intervals to.
 
     >>> model = GroupIntervals(coverage=0.8).fit([0] * 9, [1, -2, 3, -4, 5, -6, 7, -8, 9])
     >>> model.predict([100]).round(6).tolist()
@@ -102,15 +105,18 @@ class GroupIntervals(Estimator[ScaledIntervals]):
 
     model_type = ScaledIntervals
 
-    def __init__(self, coverage: float = 0.9, *, depth: int = 2) -> None:
+    def __init__(
+        self, coverage: float = 0.9, *, depth: int = 2, bounds: tuple[float, float] | None = None
+    ) -> None:
         self.coverage = coverage
         self.depth = depth
+        self.bounds = bounds
 
     def fit(self, f: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn the factors from rows that the model behind `f` was not trained on."""
         coverage = check_number("coverage", self.coverage, 0, 1)
         table = bind(f, y, sample_weight=sample_weight, groups=groups)
-        data = check(table, models=(1, 2), target="quantile", depth=self.depth)
+        data = check(table, models=(1, 2), target="quantile", bounds=self.bounds, depth=self.depth)
         least_reach = _least_reach(data)
         rows = data.labels.effective_rows
         level = coverage * (rows + 1) / rows
@@ -120,7 +126,7 @@ class GroupIntervals(Estimator[ScaledIntervals]):
         else:
             logs = np.zeros(len(data.group_weights))
             warnings.warn(_too_few_rows(data, coverage), DataWarning, stacklevel=2)
-        factors = GroupShifts.of(data, logs)
+        factors = GroupShifts.of(data, logs, Bounds())
         self._model = ScaledIntervals(data.inputs, coverage, least_reach, factors, bounded)
         return self
 

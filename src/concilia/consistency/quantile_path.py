@@ -24,6 +24,7 @@ import numpy as np
 from concilia.consistency.quantile_residuals import TIE, Residuals, Sides, is_due_to_store
 from concilia.consistency.ridge import CellSums, Design, cells_as_rows, expand, expand_directly
 from concilia.data.block import Block
+from concilia.data.blocks import Blocks
 from concilia.data.cells import Cells, Index, Layout
 from concilia.data.kernels import Floats, floats, kernel
 
@@ -53,6 +54,9 @@ class Path:
 
     Steps keep count only of the terms that they move. `survey` counts every group.
     """
+
+    _cells: Blocks
+    _counted: Layout
 
     def __init__(self, residuals: Residuals) -> None:
         self._data = data = residuals.data

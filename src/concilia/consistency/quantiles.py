@@ -15,6 +15,7 @@ from concilia.consistency.shifts import GroupShifts, shift_table
 from concilia.data.block import Block
 from concilia.data.dataset import check
 from concilia.data.groups import Grouping
+from concilia.data.inputs import Bounds
 from concilia.data.kernels import Floats, kernel
 from concilia.data.settings import check_choice, check_number
 from concilia.data.table import bind
@@ -44,7 +45,9 @@ class ShiftedQuantiles(Model, frozen=True):
         return self.inputs.grouping
 
     def fill(self, block: Block, out: Floats) -> None:
-        out[0] = self._rounded(self.correction.apply(block.score(0), block))
+        shifted = self._rounded(self.correction.apply(block.score(0), block))
+        # Once, at the end: no label lies beyond the bounds, so every group's quantile still holds.
+        np.clip(shifted, self.inputs.bounds.low, self.inputs.bounds.high, out=out[0])
 
     def steps(self, row: Block) -> Iterator[Step]:
         yield Step(f"score of {self.inputs.models[0]}", row.score(0)[0])
@@ -72,6 +75,7 @@ class GroupQuantileCalibrator(Estimator[ShiftedQuantiles]):
         worst group until the fitting rows are within `tolerance`, and keeps a `transcript_`.
     tolerance : α, for the iterative solver.
     depth : how many group columns an intersection may combine.
+    bounds : (low, high), the label's range, to clip the predictions to.
 
     >>> f, y, groups = [10] * 6, [9, 11, 12, 5, 15, 30], {"sex": ["F", "F", "F", "M", "M", "M"]}
     >>> model = GroupQuantileCalibrator(0.5, solver="exact").fit(f, y, groups=groups)
@@ -88,11 +92,13 @@ class GroupQuantileCalibrator(Estimator[ShiftedQuantiles]):
         tolerance: float = 1e-5,
         *,
         depth: int = 2,
+        bounds: tuple[float, float] | None = None,
     ) -> None:
         self.quantile = quantile
         self.solver = solver
         self.tolerance = tolerance
         self.depth = depth
+        self.bounds = bounds
 
     def fit(self, f: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn the shifts from one model's scores `f`, the labels `y` and the group columns."""
@@ -100,16 +106,16 @@ class GroupQuantileCalibrator(Estimator[ShiftedQuantiles]):
         solver = check_choice("solver", self.solver, ("shrunk", "exact", "iterative"))
         tolerance = check_number("tolerance", self.tolerance, 0)
         table = bind(f, y, sample_weight=sample_weight, groups=groups)
-        data = check(table, models=(1, 1), target="quantile", depth=self.depth)
+        data = check(table, models=(1, 1), target="quantile", bounds=self.bounds, depth=self.depth)
         residuals = Residuals.of(replace(data, blocks=data.blocks.map(_less_score)), quantile)
         transcript: list[tuple[float, ...]] = []
         if solver == "iterative":
             shifts, *transcript = patch_quantiles(residuals, tolerance)
-            correction = GroupShifts(shifts, data.inputs.bounds, in_turn=True)
+            correction = GroupShifts(shifts, Bounds(), in_turn=True)
         else:
             exact = solver == "exact"
             amounts = exact_shifts(residuals) if exact else shrunk_shifts(residuals).shifts
-            correction = GroupShifts.of(data, residuals.restore(amounts))
+            correction = GroupShifts.of(data, residuals.restore(amounts), Bounds())
         largest = max([residuals.unit, *(abs(shift.amount) for shift in correction.shifts)])
         decimals = _DIGITS - math.ceil(math.log10(largest) + 1e-6)
         self._model = ShiftedQuantiles(data.inputs, quantile, correction, decimals, *transcript)

@@ -38,11 +38,11 @@ class GroupShifts(Struct, frozen=True):
     doubt: float = 0.0  # For probabilities: the share of the distance to 0 and to 1 that must stay.
 
     @classmethod
-    def of(cls, data: Dataset, amounts: Floats) -> "GroupShifts":
+    def of(cls, data: Dataset, amounts: Floats, bounds: Bounds | None = None) -> "GroupShifts":
         groups = np.flatnonzero(amounts)
         shares = data.group_weights[groups] / data.weight
         shifts = map(Shift, groups.tolist(), shares.tolist(), amounts[groups].tolist())
-        return cls(tuple(shifts), data.inputs.bounds)
+        return cls(tuple(shifts), bounds or data.inputs.bounds)
 
     def check(self, grouping: Grouping | None) -> None:
         """For the `__post_init__` of the model that holds this."""

@@ -23,7 +23,6 @@ _MOST_NUMERIC_LEVELS = 12
 _CUT_LEVELS = (0.25, 0.5, 0.75)
 _FEWEST_ROWS_OF_AN_ID = 50
 _NAME_OF_AN_ID = re.compile(r"(?i:(^|[\W_])(id|no|nr|number|key))$|[a-z](ID|Id)$")
-_DIGITS = {"true": "1", "false": "0"}  # A trip through SQL or CSV turns one into the other.
 
 
 class Attribute(Struct, frozen=True):
@@ -51,18 +50,19 @@ class Attribute(Struct, frozen=True):
             return levels.astype(np.int16)
         if self.numeric:
             factor = Factor(factor.codes, self._numbers(factor))
-        known = {identity(level): code for code, level in enumerate(self.levels)}
-        known |= {
-            digit: known[word]
-            for word, digit in _DIGITS.items()
-            if digit not in known and word in known
-        }
-        return np.array([known.get(identity(value), unseen) for value in factor.listed()], np.int16)
+        known: dict[Any, int] = {identity(level): code for code, level in enumerate(self.levels)}
+        keys = list(map(identity, factor.listed()))
+        if not known.keys() >= set(keys):
+            # A trip through SQL or CSV turns true into 1, and 01 into 1.0.
+            numbers = Counter(map(_as_number, known))
+            known |= {n: known[k] for k in known if (n := _as_number(k)) and numbers[n] == 1}
+            keys = [key if key in known else _as_number(key) or "" for key in keys]
+        return np.array([known.get(key, unseen) for key in keys], np.int16)
 
     def _numbers(self, factor: Factor) -> Floats:
         values: Any = factor.values
         if isinstance(values, list):
-            values = [_DIGITS.get(identity(value) or "", value) for value in values]
+            values = [_as_number(identity(value)) or value for value in values]
         try:
             return np.asarray(values, dtype=np.float64)
         except ValueError as error:
@@ -131,6 +131,14 @@ def learn_attribute(
         raise _too_many_levels(name)
     cuts = _cuts(blocks, column, span)
     return Attribute(name, _name_ranges(cuts) + null, numeric=True, cuts=cuts), []
+
+
+def _as_number(key: str | None) -> str | None:
+    """One spelling for each number, if that is what the level is."""
+    try:
+        return repr(float({"true": "1", "false": "0"}.get(key or "", key or "")))
+    except ValueError:
+        return None
 
 
 def _merge_spellings(name: str, weights: Counter[Value]) -> tuple[tuple[str, ...], list[str]]:

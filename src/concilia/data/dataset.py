@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from concilia.data.attributes import learn_attribute
+from concilia.data.attributes import Attribute, learn_attribute
 from concilia.data.block import Block
 from concilia.data.blocks import Blocks
 from concilia.data.groups import Grouping, learn_groups
@@ -92,7 +92,9 @@ def check(
 
     grouping, group_weights, notes = None, np.empty(0), []
     if depth is not None:
-        learnt = [
+        learnt: list[tuple[Attribute, list[str]]] = [
+            (attribute, []) for attribute in roles.learnt
+        ] or [
             learn_attribute(name, tally, blocks, column, survey.rows)
             for column, (name, tally) in enumerate(
                 zip(roles.attributes, survey.tallies, strict=True)
@@ -162,7 +164,9 @@ def _judge_roles(table: Table, models: tuple[int, int | None], labelled: bool) -
     if count < fewest:
         raise InputError(f"At least {fewest} models are needed, one a column; {count} was given.")
     if most is not None and count > most:
-        hint = " Of a predict_proba matrix, pass the positive class's column." * (most == 1)
+        hint = " Pass one model, and of a predict_proba matrix only the positive class." * (
+            most == 1
+        )
         raise InputError(f"{count} model columns were given, but the limit here is {most}.{hint}")
 
 

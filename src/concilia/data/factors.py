@@ -1,5 +1,6 @@
 """Turn a piece of any column into small integer codes and its few distinct values."""
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from numbers import Integral, Number
@@ -16,6 +17,8 @@ from concilia.errors import InputError
 Keys = NDArray[np.uint64]
 Value = float | str | None
 
+# A date is the same level whether a library holds it as a date or as its midnight.
+_MIDNIGHT = re.compile(r"(?<=\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?$")
 _LONGEST_CODE = 10**15  # From here on, whole numbers would not stay apart as floats.
 
 
@@ -53,7 +56,7 @@ def factorize(piece: Any) -> Factor:
 def plain(value: Any) -> Value:
     """A value as a number, as text, or as None for any kind of null."""
     if isinstance(value, str):
-        return value if value.strip() else None
+        return _MIDNIGHT.sub("", value) if value.strip() else None
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, Integral) and abs(int(value)) >= _LONGEST_CODE:
@@ -63,8 +66,7 @@ def plain(value: Any) -> Value:
     if isinstance(value, bytes):
         return plain(value.decode(errors="replace"))
     text = str(value)
-    # A date is the same level whether a library holds it as a date or as its midnight.
-    return None if text in ("None", "<NA>", "NaT") else text.removesuffix(" 00:00:00")
+    return None if text in ("None", "<NA>", "NaT") else plain(text)
 
 
 def spell(value: float | str) -> str:

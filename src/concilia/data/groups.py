@@ -55,13 +55,15 @@ class Grouping(Struct, frozen=True, dict=True):
         """How many attributes define each group: 0 for everyone, 2 for an intersection of two."""
         return np.count_nonzero(self.layout.strides, axis=1)[self.term_of_group]
 
-    def place(self, block: Block) -> tuple[Block, int]:
-        """The block with its rows in cells, and how many rows have a level unseen in the fit."""
+    def place(self, block: Block) -> tuple[Block, int, list[str]]:
+        """The block with its rows in cells, and the rows and attributes with a level not seen."""
         placed = _place(self.attributes, self.layout, block)
-        unseen = np.zeros(len(placed.cells), bool)
+        unseen, names = np.zeros(len(placed.cells), bool), []
         for attribute, codes in zip(self.attributes, placed.cells.codes, strict=False):
-            unseen |= codes == len(attribute.levels)
-        return placed, int(np.count_nonzero(unseen[placed.cell])) if unseen.any() else 0
+            if (new := codes == len(attribute.levels)).any():
+                unseen |= new
+                names.append(attribute.name)
+        return placed, int(np.count_nonzero(unseen[placed.cell])) if names else 0, names
 
 
 def learn_groups(

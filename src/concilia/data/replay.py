@@ -1,13 +1,14 @@
 """Run a fitted model on new rows, checking them in the same pass."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from concilia.data.block import Block, is_row_major
+from concilia.data.columns import listing
 from concilia.data.dataset import judge_bounds, judge_finite, judge_not_classes
 from concilia.data.factors import factorize
 from concilia.data.inputs import Inputs
@@ -25,19 +26,21 @@ class Seen(NamedTuple):
     ranges: Ranges
     not_complementary: int
     unseen_rows: int
+    unseen_in: list[str]
 
 
 class UnseenLevelWarning(DataWarning):
     """Some rows have a level of a group column that the fit never saw."""
 
-    def __init__(self, rows: int) -> None:
-        super().__init__(rows)
-        self.rows = rows
+    def __init__(self, rows: int, columns: Iterable[str]) -> None:
+        self.rows, self.columns = rows, list(dict.fromkeys(columns))
+        super().__init__(rows, self.columns)
 
     def __str__(self) -> str:
         return (
             f"{self.rows:,} {'row has' if self.rows == 1 else 'rows have'} a group level that the "
-            "fit did not see. Such rows get the corrections of their other groups."
+            f"fit did not see, in {listing(self.columns)}. Such rows get the corrections of their "
+            "other groups."
         )
 
 
@@ -79,14 +82,15 @@ def compute(roles: Roles, inputs: Inputs, fill: Fill, outputs: int, raw: Block) 
 
 def prepare(roles: Roles, inputs: Inputs, raw: Block) -> tuple[Block, Seen]:
     """The block as the fit's kernels take it, and what was seen in it."""
-    block, unseen_rows = as_numbers(roles.for_scores(), None, raw)[0], 0
+    block = as_numbers(roles.for_scores(), None, raw)[0]
+    unseen: list[Any] = [0, []]
     if inputs.grouping is not None:
         factors = tuple(map(factorize, block.attributes[: len(inputs.attributes)]))
-        block, unseen_rows = inputs.grouping.place(block.replace(attributes=factors))
+        block, *unseen = inputs.grouping.place(block.replace(attributes=factors))
     scores = block.scores() if is_row_major(block.raw_scores) else score_columns(block)
     columns = list(map(floats, scores))
     seen = Seen(
-        block.rows, Ranges.of(columns), int(block.rows and not sum_to_one(columns)), unseen_rows
+        block.rows, Ranges.of(columns), int(block.rows and not sum_to_one(columns)), *unseen
     )
     return block.replace(raw_scores=scores), seen
 
@@ -99,4 +103,4 @@ def _judge(table: Table, inputs: Inputs, seen: Seen | None) -> None:
     if inputs.of_a_mean:
         judge_not_classes(seen.ranges, seen.rows, seen.not_complementary)
     if seen.unseen_rows:
-        warnings.warn(UnseenLevelWarning(seen.unseen_rows), stacklevel=5)
+        warnings.warn(UnseenLevelWarning(seen.unseen_rows, seen.unseen_in), stacklevel=5)

@@ -146,7 +146,7 @@ def bad_rows(
     table: Table, column: int, is_bad: Callable[[Floats], Any], what: str, pos_label: Any = None
 ) -> str:
     """A sentence that names a numeric column, counts its bad rows and points to the first."""
-    roles, offset = table.roles, table.first_row
+    roles, offset = table.roles, table.roles.first_row
 
     def find(raw: Block) -> tuple[int, list[tuple[int, float]]]:
         values = floats(as_numbers(roles, pos_label, raw)[0].numeric_pieces()[column])
@@ -156,9 +156,8 @@ def bad_rows(
     count, firsts = table.blocks.sum(find)
     row, value = firsts[0]
     name, values = numeric_names(roles)[column], "value" if count == 1 else "values"
-    return (
-        f"{name!r} has {count:,} {what} {values}, the first ({value:.12g}) in row {row} (from 0)."
-    )
+    first = f"the first ({value:.12g}) in row {row} (from {offset})"
+    return f"{name!r} has {count:,} {what} {values}, {first}."
 
 
 def _numbers(name: str, piece: Piece) -> Piece:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from concilia.data.attributes import Attribute
 from concilia.data.block import Block, Piece
 from concilia.data.blocks import Blocks, LocalBlocks, block_rows
 from concilia.data.columns import NO_COLUMNS, Columns, LazyColumn, columns_of, one_column, piece_of
@@ -42,6 +43,8 @@ class Roles:
     extras: dict[str, str]
     attributes: tuple[str, ...]
     attributes_named: bool
+    learnt: tuple[Attribute, ...] = ()  # To be used as they are, so that parts share their cuts.
+    first_row: int = 0  # Where errors start counting.
 
     def for_scores(self) -> "Roles":
         return replace(self, label=None, weight=None, extras={})
@@ -78,13 +81,12 @@ class Table:
     deliver: Callable[[Outputs], Any] | None = (
         None  # For inputs whose predictions should stay lazy.
     )
-    first_row: int = 0  # Where errors start counting, if this is one batch of a longer input.
     covariates: Columns | None = None  # Whole, because they go to scikit-learn and not to kernels.
 
     def without_groups(self) -> "Table":
         if not self.roles.attributes:
             return self
-        return self.with_roles(lambda block: block.replace(attributes=()), attributes=())
+        return self.with_roles(lambda block: block.replace(attributes=()), attributes=(), learnt=())
 
     def with_roles(self, kernel: Callable[[Block], Block], **roles: Any) -> "Table":
         """The table as `kernel` changes its blocks, which then have the given roles."""
@@ -129,7 +131,9 @@ def bind(
     if like is not None:
         models = models.like_the_fit(like.models, like.named, "model")
         attributes = _attributes_like(like, attributes, frame)
-    _judge_models(models, given.get("label"))
+    _judge_models(models)
+    for role in {"label", "treatment"} & given.keys():
+        _refuse_leak(role, given[role], {"model": models, "group": attributes})
     column = {role: given[role].names[0] for role in single}
     label, weight = column.pop("label", None), column.pop("weight", None)
     roles = Roles(
@@ -153,15 +157,21 @@ def _names(value: Any, frame: Columns) -> list[str]:
     return [] if is_data else list(dict.fromkeys(value))
 
 
-def _judge_models(models: Columns, label: Columns | None) -> None:
+def _judge_models(models: Columns) -> None:
     if not 1 <= len(models.names) <= MOST_MODELS:
         raise InputError(
             f"The input has {len(models.names):,} model columns; 1 to {MOST_MODELS:,} are handled. "
             "It needs one row for each person and one column for each model."
         )
-    name = label.names[0] if label and label.named and not models.alone else None
-    if name in models.names and not str(name).isdigit():  # pandas numbers unnamed columns.
-        raise InputError(f"The label {name!r} is among the models. Leave it out of them.")
+
+
+def _refuse_leak(role: str, observed: Columns, others: dict[str, Columns]) -> None:
+    (name,) = observed.names
+    for what, columns in others.items():
+        # pandas numbers unnamed columns, and a vector of scores often keeps the label's name.
+        incidental = name.isdigit() or not observed.named or (columns.alone and what == "model")
+        if name in columns.names and not incidental:
+            raise InputError(f"The {role} {name!r} is among the {what}s. Leave it out of them.")
 
 
 def _attributes_like(like: Inputs, given: Columns, frame: Columns) -> Columns:

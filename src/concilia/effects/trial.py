@@ -1,6 +1,7 @@
 """From the user's columns to a table that has the treatment and all three nuisance values."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -63,7 +64,7 @@ def outcomes_of(table: Table) -> Dataset:
     return check(table, target="effect", bounds=(None, None))
 
 
-def with_extras(table: Table, values: dict[str, float | Floats]) -> Table:
+def with_extras(table: Table, values: Mapping[str, float | Floats]) -> Table:
     """The table with more columns, each a constant or a value for every row."""
 
     def extended(block: Block) -> Block:
@@ -91,10 +92,13 @@ def treated_share(table: Table) -> float:
 
 
 def with_known_propensity(table: Table, chance: float) -> Table:
-    # No error, since good outcome models make up for a wrong propensity.
-    share, rows = treated_share(table), table.blocks.sum(lambda block: block.rows)
-    if abs(share - chance) > max(0.25, 3 / rows**0.5):
-        message = f"The propensity is given as {chance:g}, but {share:.0%} of the rows are treated."
+    treated_share(table)
+    rows, treated = table.blocks.sum(lambda block: (block.rows, block.extra("treatment").sum()))
+    if abs(treated - chance * rows) > 6 * (chance * (1 - chance) * rows) ** 0.5 + 1:
+        message = f"The propensity is given as {chance:g}, but {treated / rows:.0%} were treated."
+        if table.covariates is None and "mu0" not in table.roles.extras:
+            raise InputError(message)
+        # Good outcome models make up for a wrong propensity.
         warnings.warn(message, DataWarning, stacklevel=4)
     return with_extras(table, {"propensity": chance})
 

@@ -130,7 +130,7 @@ def solve_blend(errors: Errors, probabilities: bool) -> Floats:
         prior = _favour_the_steady(prior, errors.spreads)
     members, free = _free_fit(errors, prior)
     mixture = _mixture(errors, prior, members)
-    chi_square = (free - mixture) @ errors.products @ (free - mixture) / errors.noise
+    chi_square = float((free - mixture) @ errors.products @ (free - mixture) / errors.noise)
     trust = 1 - (_FREE_CHI_SQUARE / max(chi_square, _FREE_CHI_SQUARE)) ** 2
     return _no_worse_than(alone, mixture + trust * (free - mixture), errors.products)
 

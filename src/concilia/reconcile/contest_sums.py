@@ -54,7 +54,7 @@ def gap_products(
 def _region_sums(
     block: Block, by_row: Floats, rivals: Floats, origin: Floats, sizes: Floats
 ) -> Floats:
-    columns = rivals, origin, *by_row, block.weights()
+    columns = rivals, origin, by_row[0], by_row[1], block.weights()
     by_gap = _sums_by_gap(*columns, floats(sizes))
     if block.cell is None:  # The first size is zero, so its two sides make up everyone.
         return np.hstack([by_gap[:, :1] + by_gap[:, 1:2], by_gap])

@@ -48,10 +48,11 @@ def dots(
             axes.hlines(heights, low, high, one.colour, linewidth=1.6, alpha=0.55)
             axes.plot(values, heights, "o", color=one.colour, markersize=5)
         for row, label in enumerate(labels):
+            axes.axhline(row + 0.55, color=RULE, linewidth=0.5)
             backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
             place_ = {"transform": axes.get_yaxis_transform(), "va": "center", "bbox": backing}
             axes.text(0, row - 0.2, shortened(label, 62), fontsize=8.5, color=INK, **place_)
-        axes.set(ylim=(len(rows) - 0.35, -0.5), yticks=[], xlabel=axis)
+        axes.set(ylim=(len(rows) - 0.45, -0.5), yticks=[], xlabel=axis)
         axes.spines["left"].set_visible(False)
         if percent:
             axes.xaxis.set_major_formatter(_as_percent)
@@ -93,7 +94,8 @@ def lines(
 def histogram(title: str, edges: ArrayLike, series: Sequence[Series], axis: str) -> Chart:
     def draw(axes: Any) -> None:
         for one in series:
-            axes.stairs(one.values, edges, fill=True, color=one.colour, alpha=0.6)
+            axes.stairs(one.values, edges, fill=True, color=one.colour, alpha=0.25)
+            axes.stairs(one.values, edges, color=one.colour, linewidth=1.5)
         axes.set(xlabel=axis, ylabel="share of rows")
         axes.yaxis.set_major_formatter(_as_percent)
         _legend(axes, series)

@@ -6,30 +6,42 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from concilia.data.inputs import Bounds
 from concilia.effects.scores import Overlap
 from concilia.reconcile import records
 from concilia.reconcile.consensus_model import Settlement
 from concilia.report import charts
 from concilia.report.charts import AFTER, BEFORE, Series
 from concilia.report.document import Document, Section
+from concilia.report.study import squared_loss
 from concilia.report.words import counted, number, percent, series
 
 WHAT_CHANGED = "What was changed?"
 
-_CERTIFICATE = "What is proved holds on the fitting rows; held-out figures speak for new ones."
+_CHALLENGES = " A challenge's z is its evidence in standard errors: up to the bound, it is chance."
 
 
 def describe_fit(estimator: Any) -> Document:
     model = estimator.model_
+    loss = squared_loss(model.inputs.bounds)
     if hasattr(model, "overlap"):
         document = _effects(estimator)
     elif isinstance(model, Settlement):
-        document = _consensus(model, "Brier score")
+        document = _consensus(model, loss)
     elif hasattr(model, "named_matches"):
-        document = _matches(estimator, model.named_matches(), "Brier score")
+        document = _matches(estimator, model.named_matches(), loss)
     else:
         document = _corrections(estimator)
     return replace(document, title=f"{estimator!r}, fitted on {series(estimator.models_)}")
+
+
+def warnings_of(model: Any) -> list[str]:
+    """A note if every input is far worse than a constant, as when the wrong class is positive."""
+    if isinstance(model, Settlement) and model.inputs.bounds == Bounds(0, 1):
+        rate = model.patched.mean_label
+        if min(model.briers) > max(0.3, 2 * rate * (1 - rate)):
+            return ["Every model is far worse than a constant. Is the right label the positive?"]
+    return []
 
 
 def for_the_page(account: Document) -> list[Section]:
@@ -56,24 +68,40 @@ def _matches(estimator: Any, matches: list[records.NamedMatch], loss: str) -> Do
     if survivor := getattr(estimator, "survivor_", None):
         answer += f" The prediction is {survivor}, with its patches."
     sentences = tuple(
-        f"Where {names[r.above]} is over {match.epsilon:.4g} above {names[1 - r.above]} "
+        f"{f'In match {place}, w' if matches[1:] else 'W'}here {names[r.above]} "
+        f"is over {match.epsilon:.4g} above {names[1 - r.above]} "
         f"({percent(r.share)} of the rows), {'raise' if r.shift > 0 else 'lower'} "
         f"{names[r.patched]} by {number(abs(r.shift))}."
-        for names, match in matches
+        for place, (names, match) in enumerate(matches, 1)
         for r in match.rounds
     )
     implied = ["first", "second", *["match"] * (len(matches) == 1)]
-    shown = transcript.drop(*implied, "side")
+    shown = _named(transcript.drop(*implied, "side"), loss)
     text = "On the fitting rows; round 0 is the start of a match."
     sections = [
         Section("Round by round", text, _round_charts(matches, loss), shown, in_terminal=True),
         Section(
             "The patches", "In this order." if rounds else "None was needed.", sentences=sentences
         ),
-        Section("Certificate", _CERTIFICATE, table=estimator.certificate_.drop(implied)),
+        _certificate(estimator.certificate_.drop(implied), loss),
     ]
     figures = {"transcript": transcript, "certificate": estimator.certificate_}
     return Document("", [(WHAT_CHANGED, answer)], sections, figures=figures)
+
+
+def _certificate(claims: pl.DataFrame, loss: str, more: str = "") -> Section:
+    failed = len(claims) - int(claims["holds"].sum())
+    text = (
+        f"{f'{failed:,} of {len(claims):,} claims fail' if failed else 'Every claim holds'} on the "
+        f"fitting rows; only held-out figures speak for new ones.{more}"
+    )
+    claims = claims.with_columns(pl.col("claim").str.replace("Brier score", loss, literal=True))
+    return Section("Certificate", text, table=claims.sort("holds", maintain_order=True))
+
+
+def _named(table: pl.DataFrame, loss: str) -> pl.DataFrame:
+    """Only probabilities have a Brier score."""
+    return table if loss == "Brier score" else table.rename(lambda c: c.replace("brier", "loss"))
 
 
 def _round_charts(matches: list[records.NamedMatch], loss: str) -> tuple[Any, ...]:
@@ -127,10 +155,10 @@ def _consensus(model: Settlement, loss: str) -> Document:
         f"{'These' if sentences else 'No'} challenges stood out from chance."
     )
     sections = [
-        Section("The blend", text, (chart,), weights, in_terminal=True),
+        Section("The blend", text, (chart,), _named(weights, loss), in_terminal=True),
         Section("The patches", contest, sentences=sentences),
         *([_corrections_section(corrections)] if len(corrections) else []),
-        Section("Certificate", _CERTIFICATE, table=model.certificate()),
+        _certificate(model.certificate().rename({"model": "against"}), loss, _CHALLENGES),
     ]
     figures = {"weights": weights, "intercept": intercept, "patches": patches}
     figures |= {"corrections": corrections, "certificate": model.certificate()}
@@ -140,13 +168,15 @@ def _consensus(model: Settlement, loss: str) -> Document:
 def _corrections(estimator: Any) -> Document:
     table = estimator.corrections_
     what = "width" if "factor" in table else "curve" if len(table.columns) > 3 else "level"
-    answer = "Nothing: no correction stood out from chance."
+    answer = "No group's correction stood out from chance."
     if len(table):
         answer = (
             f"The {what} was corrected for {len(table):,} of "
             f"{counted(len(estimator.groups_), 'group')}. A person gets the corrections of every "
             "group that they are in."
         )
+    if reach := getattr(getattr(estimator.model_, "axis", None), "reach", None):
+        answer += f" Scores within {1 / (1 + np.exp(reach)):.1g} of 0 or 1 are made less certain."
     sections = [_corrections_section(table)]
     figures = {"corrections": table}
     if len(rounds := getattr(estimator, "transcript_", ())):
@@ -166,7 +196,7 @@ def _corrections_section(table: pl.DataFrame) -> Section:
     elif len(table.columns) > 3:
         text = (
             "A group shifts the curve from old score to new (in log-odds, for probabilities) and "
-            "multiplies its slope in each range of scores."
+            "adds to its slope, which starts at 1, in each range of scores."
         )
     chart = charts.dots("Corrections", table["group"].to_list(), [Series("", values)], axis)
     return Section("Corrections by group", text, (chart,), table, in_terminal=True)
@@ -222,6 +252,6 @@ def _overlap_section(overlap: Overlap) -> Section:
             "rows": overlap.rows,
             "effective_rows": overlap.effective_rows,
         }
-    ).cast({"effective_rows": pl.Int64})
+    ).with_columns(pl.col("effective_rows").round().cast(pl.Int64))
     text = "Effects can be judged only where both arms have rows. " + _trimming(overlap)
     return Section("Overlap", text, (chart,), table)

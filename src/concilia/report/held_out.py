@@ -11,7 +11,7 @@ import polars as pl
 from concilia.data.block import Block
 from concilia.data.blocks import Blocks
 from concilia.data.chance import split
-from concilia.data.estimates import estimates
+from concilia.data.estimates import Estimate, estimates
 from concilia.data.kernels import Floats
 from concilia.data.replay import compute
 from concilia.data.settings import GAP_SLACK
@@ -79,6 +79,8 @@ def compare(row_losses: Blocks, names: Sequence[str], reference: int, loss: str)
     rows = []
     for place, name in enumerate(names):
         change = found[len(names) + place]
+        if max(-change.low, change.high) < 1e-12 * found[reference].value:  # Rounding.
+            change = Estimate(0.0, 0.0, 0.0)
         verdict = "better" if change.high < 0 else "worse" if change.low > 0 else "within noise"
         verdict = "reference" if place == reference else verdict
         rows.append((name, found[place].value, change.value, change.low, change.high, verdict))

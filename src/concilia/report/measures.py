@@ -10,6 +10,7 @@ from concilia.report.charts import AFTER, BEFORE, Series
 from concilia.report.document import Chart, Document, Section
 from concilia.report.words import counted, number, percent, series
 
+_ROWS_FOR_A_CURVE = 500
 _ERRORS = {
     "mean": "mean prediction − mean label",
     "quantile": "share at or below the prediction − the quantile",
@@ -50,32 +51,37 @@ def describe_multiplicity(found: Multiplicity) -> Document:
         percent=True,
     )
     overall = pl.DataFrame({"measure": list(summary), "value": list(summary.values())})
-    contested = found.contested.select("row", "low", "lowest_model", "high", "highest_model")
+    contested = found.contested.select(
+        pl.col("row") + 1, "low", "lowest_model", "high", "highest_model"
+    )
     sections = [
         Section("The disagreement", charts=(ranges, apart), table=overall, in_terminal=True),
         *who_is_affected(found, in_terminal=True),
         Section("Each pair", "The distance is the mean absolute gap.", table=found.pairs),
-        Section("The most contested rows", "Rows count from 0, below the header.", table=contested),
+        Section("The most contested rows", "The first row kept is number 1.", table=contested),
     ]
     title = f"Multiplicity of {counted(len(found.models), 'model')} on {counted(found.rows, 'row')}"
     return Document(title, multiplicity_findings(found), sections, [*found.notes], found.to_dict())
 
 
 def multiplicity_findings(found: Multiplicity, what: str = "decision") -> list[tuple[str, str]]:
-    if found.flipped_rows is None or found.decision_ambiguity is None:
-        answer = (
-            f"A person's highest and lowest predictions differ by {number(found.ambiguity)} on "
-            f"average. Two models are more than {found.epsilon:.4g} apart for up to "
-            f"{percent(found.disagreement.max)} of people."
-        )
-    else:
+    answer = (
+        f"A person's highest and lowest predictions differ by {number(found.ambiguity)} on "
+        f"average. Two models are more than {found.epsilon:.4g} apart for up to "
+        f"{percent(found.disagreement.max)} of people."
+    )
+    if found.flipped_rows is not None and found.decision_ambiguity is not None:
         weighted = abs(found.flipped_rows / found.rows - found.decision_ambiguity) > 1e-9
-        answer = (
+        flips = (
             f"For {found.flipped_rows:,} of {counted(found.rows, 'person', 'people')} "
             f"({percent(found.decision_ambiguity)}{' by weight' * weighted}), the {what} "
             f"{f'at {found.threshold:g} ' * (what == 'decision')}depends on which of the "
             f"{len(found.models)} models is asked."
         )
+        # With a rare outcome no score reaches 0.5, and so few flips would be false comfort.
+        hint = " If the outcome is rare, set a threshold and an epsilon of its size."
+        hint *= found.threshold == 0.5
+        answer = flips if _by_decision(found) else f"{answer} {flips}{hint}"
     findings = [("Do the models disagree?", answer)]
     measure, groups = _most_affected(found)
     if len(groups) and groups[measure][0]:
@@ -108,8 +114,12 @@ def who_is_affected(found: Multiplicity, in_terminal: bool = False) -> list[Sect
     return [Section("Who is affected", text, (chart,), table, in_terminal=in_terminal)]
 
 
+def _by_decision(found: Multiplicity) -> bool:
+    return (found.decision_ambiguity or 0) >= 0.01
+
+
 def _most_affected(found: Multiplicity) -> tuple[str, pl.DataFrame]:
-    measure = "ambiguity" if found.threshold is None else "decision_ambiguity"
+    measure = "decision_ambiguity" if _by_decision(found) else "ambiguity"
     large = (pl.col("rows") >= FEWEST_ROWS) & pl.col("share").is_between(0.01, 1 - 1e-9)
     return measure, found.table.filter(large).sort(measure, descending=True, maintain_order=True)
 
@@ -123,10 +133,7 @@ def describe_audit(audit: Audit) -> Document:
         worst = table.filter(pl.col("group") != "everyone")["group"].head(1)
         curves = {name: (audit, name) for name in [*worst, "everyone"]}
         pictures.append(_reliability_chart("Reliability", curves))
-    status = (
-        pl.when("flagged").then(pl.lit("flagged")).when("too_small").then(pl.lit("too small"))
-    ).alias("status")
-    shown = table.select("group", "rows", "error", "low", "high", status)
+    shown = table.select("group", "rows", "error", "low", "high", _status())
     text = (
         f"The error is the {_ERRORS[audit.kind]}. The intervals hold for all groups at once, with "
         f"{audit.confidence * 100:g}% confidence, and a group is flagged if its own excludes zero."
@@ -139,28 +146,40 @@ def describe_audit(audit: Audit) -> Document:
 
 
 def audit_finding(audit: Audit) -> str:
-    flagged, groups = audit.table.filter("flagged"), counted(len(audit.table), "group")
+    flagged = audit.table.filter("flagged")
+    if audit.table["too_small"].all():
+        return "That cannot be told: every group is too small."
     if flagged.is_empty():
-        return f"No error is larger than chance explains, in {groups}."
+        return f"Yes, as far as these rows show: no error is beyond chance in {tested(audit)}."
+    sign = "-" if audit.kind == "calibration" else "+"
     worst = [
-        f"{name} ({number(error, '+')})" for name, error in flagged["group", "error"][:3].rows()
+        f"{name} ({number(error, sign)})" for name, error in flagged["group", "error"][:3].rows()
     ]
     return (
-        f"No: in {len(flagged):,} of {groups} the error is more than chance. "
-        f"The worst: {series(worst, comma='; ')}."
+        f"No: the error is beyond chance in {len(flagged):,} of {tested(audit)}. The weightiest, "
+        f"by {_ERRORS[audit.kind]}: {series(worst, comma='; ')}."
     )
 
 
-def errors_before_and_after(before: Audit, after: Audit, names: tuple[str, str]) -> Section:
-    def part(audit: Audit, when: str) -> pl.DataFrame:
-        return audit.table.select("group", pl.col("error", "flagged").name.suffix(f"_{when}"))
+def tested(audit: Audit) -> str:
+    small = int(audit.table["too_small"].sum())
+    return counted(len(audit.table) - small, "group") + " large enough to test" * bool(small)
 
+
+def _status() -> pl.Expr:
+    flagged = pl.when("flagged").then(pl.lit("flagged"))
+    return flagged.when("too_small").then(pl.lit("too small")).alias("status")
+
+
+def errors_before_and_after(before: Audit, after: Audit, names: tuple[str, str]) -> Section:
+    old = before.table.select(
+        "group", "rows", "too_small", "flagged", error_before="error", before=_status()
+    )
+    new = after.table.select("group", still="flagged", error_after="error", after=_status())
     table = (
-        before.table.sort("too_small", maintain_order=True)
-        .select("group", "rows")
-        .join(part(before, "before"), "group", maintain_order="left")
-        .join(part(after, "after"), "group", maintain_order="left")
-        .sort("flagged_after", "flagged_before", descending=True, maintain_order=True)
+        old.join(new, "group", maintain_order="left")
+        .sort(~pl.col("still"), ~pl.col("flagged"), "too_small", maintain_order=True)
+        .drop("still", "flagged", "too_small")
     )
     worst = table["group"].head(charts.MOST_DOT_ROWS).to_list()
     chart = _errors_chart(dict(zip(names, (before, after), strict=True)), worst)
@@ -173,7 +192,9 @@ def errors_before_and_after(before: Audit, after: Audit, names: tuple[str, str])
 
 def reliability(before: Audit, after: Audit, names: tuple[str, str]) -> Section:
     """From two audits of calibration: everyone, and the group that was the worst before."""
-    worst = before.table.filter(pl.col("group") != "everyone", ~pl.col("too_small"))["group"]
+    worst = before.table.filter(pl.col("share") < 1 - 1e-9, pl.col("rows") >= _ROWS_FOR_A_CURVE)[
+        "group"
+    ]
     pictures = [
         _reliability_chart(group, {names[0]: (before, group), names[1]: (after, group)})
         for group in ["everyone", *worst.head(1)]
@@ -189,7 +210,7 @@ def _errors_chart(audits: dict[str, Audit], groups: list[str]) -> Chart:
         reach = 3 * np.abs(rows["error"].to_numpy()).max()  # An interval may have no end.
         low, high = (np.nan_to_num(rows[e], posinf=reach, neginf=-reach) for e in ("low", "high"))
         drawn.append(Series(name, rows["error"], colour, low, high))
-    return charts.dots("The largest errors", groups, drawn, _ERRORS[audit.kind])
+    return charts.dots("The weightiest errors", groups, drawn, _ERRORS[audit.kind])
 
 
 def _reliability_chart(title: str, curves: dict[str, tuple[Audit, str]]) -> Chart:

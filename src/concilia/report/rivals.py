@@ -42,6 +42,7 @@ def rivalry(
     held, inputs = parts.held_out, parts.held_out.roles.models
     outputs = [held_out.outputs_of(held, model) for model in methods.values()]
     ours, column = next(iter(methods)), "brier" if loss == "Brier score" else "loss"
+    relative = loss != "doubly robust loss"  # That is mostly noise, so percentages would mislead.
     fitted_losses = parts.fitting.blocks.sum(
         lambda block: held_out.squared_error(block.scores(), block.labels()) @ block.weights()
     )
@@ -51,7 +52,9 @@ def rivalry(
     row_losses = held_out.losses(held, [*outputs, _mean, Block.scores])
     table = held_out.compare(row_losses, names, first_input + best, column)
     table = pl.concat([table[:first_input], table[first_input:].sort(column, maintain_order=True)])
-    answer = study.verdict(table, ours, loss, f"{inputs[best]}, the best input", column == "brier")
+    answer = study.verdict(
+        table, ours, loss, f"{inputs[best]}, the best input in the fit", relative
+    )
 
     before = held_out.scored_by(held, lambda block: block.score(best)[np.newaxis], [inputs[best]])
     after = held_out.scored_by(held, outputs[0], [ours])
@@ -63,6 +66,8 @@ def rivalry(
         side_by_side = _last_match(held, tournament, standings, found.epsilon)
     else:
         side_by_side = _pair_and_consensus(held, pair, outputs[0], found.epsilon)
+    if tournament is not None and ours == "Algorithm 1":
+        answer += f" In this test the survivor was {inputs[tournament.holders()[-1]]}."
     figures = {"methods": table, "matches": standings, **evidence.figures}
     sections = [study.comparison_section(table, parts, loss), side_by_side, *evidence.sections]
     return Rivalry(answer + evidence.sentence, sections, figures)

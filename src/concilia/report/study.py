@@ -5,7 +5,7 @@ part of them and takes every before-and-after figure from the rest.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import polars as pl
@@ -13,7 +13,7 @@ import polars as pl
 from concilia.data.inputs import Bounds
 from concilia.data.settings import check_number, check_whole
 from concilia.data.table import Table
-from concilia.estimator import Estimator
+from concilia.estimator import Estimator, Model
 from concilia.measure.audit import Audit, audit
 from concilia.report import charts, held_out, measures
 from concilia.report.charts import Series
@@ -38,9 +38,22 @@ class Plan:
         check_number("holdout", self.holdout, 0, 1)
         check_whole("seed", self.seed)
 
-    def hold_out(self, table: Table, rows: int, pos_label: Any = None) -> Parts | None:
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"holdout": self.holdout, "seed": self.seed, "depth": self.depth}
+
+    def hold_out(
+        self, table: Table, rows: int, model: Model, pos_label: Any = None
+    ) -> Parts | None:
+        """The parts keep the levels and cuts of `model`, so that every table names groups alike."""
         self.step("Testing on held-out rows", 0.55)
+        if grouping := model.inputs.grouping:
+            table = replace(table, roles=replace(table.roles, learnt=grouping.attributes))
         return held_out.hold_out(table, rows, self.holdout, self.seed, pos_label)
+
+
+def squared_loss(bounds: Bounds) -> str:
+    return "Brier score" if bounds == Bounds(0, 1) else "mean squared error"
 
 
 def refit(estimator: Fittable, part: Table, **settings: Any) -> Fittable:
@@ -88,12 +101,10 @@ def verdict(
     _, after, change, low, high, outcome = ours
     before = table.filter(verdict="reference").row(0)[1]
 
+    relative = relative and -before < low and high < before  # Or it would pass 100%.
+
     def show(value: float) -> str:
-        return (
-            f"{'+' * (value > 0)}{percent(value / before)}"
-            if relative and before
-            else number(value, "+")
-        )
+        return "+" * (value > 0) + (percent(value / before) if relative else number(value))
 
     opening = {"better": "Yes.", "worse": "No, it did worse."}.get(outcome, "Not measurably.")
     closing = " That is within noise." * (outcome == "within noise")
@@ -123,8 +134,9 @@ def group_evidence(before: Table, after: Table, name: str, **settings: Any) -> G
         sections.append(measures.errors_before_and_after(old, new, names))
         figures["groups"] = sections[0].table
         sentence = (
-            f" Of {counted(len(old.table), 'group')}, {len(old.flagged):,} showed an error beyond "
-            f"chance before, and {len(new.flagged):,} after."
+            f" Among those rows alone, {len(old.flagged):,} of {measures.tested(old)} had a "
+            f"{'mean error' if old.kind == 'mean' else 'coverage error'} beyond chance before, "
+            f"and {len(new.flagged):,} after."
         )
     if "quantile" not in settings and "coverage" not in settings:
         sections.append(measures.reliability(*both(calibration=True), names))

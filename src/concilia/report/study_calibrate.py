@@ -8,6 +8,7 @@ import numpy as np
 
 import concilia
 from concilia.data.block import Block
+from concilia.data.dataset import check
 from concilia.data.estimates import estimates
 from concilia.data.kernels import Floats
 from concilia.data.table import Table
@@ -18,6 +19,8 @@ from concilia.report.document import Document, Section
 from concilia.report.held_out import Parts
 from concilia.report.study import Plan
 from concilia.report.words import counted, number, percent, series
+
+_ONE_WIDTH = "one width for all"
 
 
 def choose_calibrator(
@@ -42,11 +45,11 @@ def choose_calibrator(
         if means:
             return concilia.GroupMeanCalibrator(**solving, **labels)
         return concilia.Multicalibrator(**labels)
-    if bounds is not None or positive is not None:
-        raise InputError("--bounds and --positive do not go with --quantile or --coverage.")
+    if positive is not None:
+        raise InputError("--positive does not go with --quantile or --coverage.")
     if coverage is not None:
-        return concilia.GroupIntervals(coverage, depth=depth)
-    return concilia.GroupQuantileCalibrator(quantile or 0.0, **solving, depth=depth)
+        return concilia.GroupIntervals(coverage, depth=depth, bounds=bounds)
+    return concilia.GroupQuantileCalibrator(quantile or 0.0, **solving, depth=depth, bounds=bounds)
 
 
 def study_calibrate(table: Table, estimator: Any, plan: Plan) -> Document:
@@ -56,24 +59,26 @@ def study_calibrate(table: Table, estimator: Any, plan: Plan) -> Document:
     aim = {name: settings[name] for name in ("quantile", "coverage") if name in settings}
     rows = table.blocks.sum(lambda block: block.rows)
     account = fitted.describe_fit(estimator)
-    findings, notes, figures = [], [], {}
+    findings, figures = [], {}
     sections: list[Section] = []
-    # A point prediction has no coverage to audit.
-    if "coverage" not in aim or len(table.roles.models) == 2:
-        labels = {} if aim else {name: settings[name] for name in ("bounds", "pos_label")}
+    labels = {name: settings[name] for name in ("bounds", "pos_label") if name in settings}
+    if "coverage" in aim and len(table.roles.models) == 1:  # No coverage to audit yet.
+        notes = [*check(table, target="quantile", depth=1).notes]
+    else:
         by_range = not aim and "solver" not in settings
         found = audit(table, depth=plan.depth, calibration=by_range, **aim, **labels)
         findings.append(("Did the model hold on every group?", measures.audit_finding(found)))
         notes = [*found.notes]
     findings += account.findings
-    parts = plan.hold_out(table, rows, settings.get("pos_label"))
+    parts = plan.hold_out(table, rows, estimator.model_, settings.get("pos_label"))
     tested = parts and _test(parts, estimator, aim, plan)
     if tested:
         answer, sections, figures["held_out"] = tested
         findings.append((study.DID_IT_HELP, answer))
     else:
         findings.append(study.TOO_FEW_ROWS)
-    title = f"Calibration of {series(table.roles.models)} on {counted(rows, 'row')}"
+    what = "".join(f"{name.capitalize()} {level:g} for" for name, level in aim.items())
+    title = f"{what or 'Calibration of'} {series(table.roles.models)} on {counted(rows, 'row')}"
     everything = [*sections, *fitted.for_the_page(account)]
     return Document(
         title, findings, everything, notes, figures | account.figures, study.sizes(parts, rows)
@@ -90,7 +95,7 @@ def _test(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)  # They would speak of the part, not the file.
         model = study.refit(estimator, parts.fitting, **reading).model_
-    loss, row_loss = "Brier score", held_out.squared_error
+    loss, row_loss = study.squared_loss(model.inputs.bounds), held_out.squared_error
     if "quantile" in aim:
         loss, row_loss = "pinball loss", partial(_pinball, aim["quantile"])
     elif "coverage" in aim:
@@ -99,14 +104,18 @@ def _test(
         loss, row_loss = "interval score", partial(_interval_score, aim["coverage"])
         if len(held.roles.models) == 1:
             ungrouped = study.refit(estimator, parts.fitting.without_groups()).model_
-            old, name = held_out.outputs_of(held, ungrouped), "one width for all"
+            old, name = held_out.outputs_of(held, ungrouped), _ONE_WIDTH
     new = held_out.outputs_of(held, model)
     before, after = (held_out.scored_by(held, scores, model.outputs) for scores in (old, new))
     both = held_out.losses(held, [old, new], row_loss)
-    table = held_out.compare(both, [name, "calibrated"], 0, loss.replace(" ", "_").lower())
+    table = held_out.compare(
+        both, [name, "calibrated"], 0, "brier" if loss == "Brier score" else "loss"
+    )
     evidence = study.group_evidence(before, after, name, depth=plan.depth, **aim, **reading)
     answer = study.verdict(table, "calibrated", loss, name)
     if "coverage" in aim:
+        if name == _ONE_WIDTH and not held.roles.attributes:
+            answer = "With no groups, everyone gets one width."
         (was, _), (width, covered) = (_width_and_coverage(rows) for rows in (before, after))
         answer += (
             f" The intervals cover {percent(covered)}, with a mean width of {number(width)} "

@@ -32,7 +32,7 @@ def study_effects(
     findings = [*measures.multiplicity_findings(found, "sign of the effect"), *account.findings]
     sections, figures = measures.who_is_affected(found), {"multiplicity": found.to_dict()}
     answer = study.TOO_FEW_ROWS[1]
-    if parts := plan.hold_out(table, found.rows):
+    if parts := plan.hold_out(table, found.rows, estimator.model_):
         try:
             tested = _test(parts, estimator, found, plan)
         except InputError as error:

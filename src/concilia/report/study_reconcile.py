@@ -30,7 +30,7 @@ def study_reconcile(
     )
     findings = [*measures.multiplicity_findings(found), *account.findings]
     sections, figures = measures.who_is_affected(found), {"multiplicity": found.to_dict()}
-    if parts := plan.hold_out(table, found.rows, estimator.pos_label):
+    if parts := plan.hold_out(table, found.rows, estimator.model_, estimator.pos_label):
         tournament = study.refit(pairwise, parts.fitting, **reading, epsilon=found.epsilon).model_
         methods: dict[str, Any] = {"Algorithm 1": tournament}
         if estimator is not pairwise:
@@ -39,7 +39,13 @@ def study_reconcile(
                 **methods,
             }
         tested = rivalry(
-            parts, methods, tournament, found, "Brier score", depth=plan.depth, **reading
+            parts,
+            methods,
+            tournament,
+            found,
+            study.squared_loss(estimator.model_.inputs.bounds),
+            depth=plan.depth,
+            **reading,
         )
         findings.append((study.DID_IT_HELP, tested.answer))
         sections += tested.sections
@@ -50,7 +56,7 @@ def study_reconcile(
         f"Reconciling {series(found.models, 4)} on {counted(found.rows, 'row')}",
         findings,
         [*sections, *fitted.for_the_page(account)],
-        [*found.notes],
+        [*found.notes, *fitted.warnings_of(estimator.model_)],
         figures | account.figures,
         study.sizes(parts, found.rows),
     )

@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from concilia.data.files import numbers
-from concilia.data.files.roles import Role, has_no_value, tidy_text
+from concilia.data.files.roles import Role, has_no_value, is_yes_or_no, tidy_text
 from concilia.data.files.source import Batch, Source
 from concilia.errors import InputError
 
 _TOTAL_WORDS = {"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "totaal"}
 _TOTAL_WORDS |= {"totale", "average", "mean"}
+
+
+Limits = Mapping[str, tuple[float, float]]  # The range that some numeric columns must keep to.
 
 
 class WrongGuess(Exception):
@@ -28,6 +31,7 @@ class Cleaner:
     roles: Mapping[str, Role]
     decimals: Mapping[str, str | None]
     drop_bad_rows: bool
+    limits: Limits
     rows: int = 0
     bad: int = 0
     blank: int = 0
@@ -69,10 +73,12 @@ class Cleaner:
         columns, faulty = [], []
         for name, role in self.roles.items():
             values, bad = self._parse(batch, name, role)
-            columns.append(values)
+            columns.append(values.alias(name))
             if len(bad):
                 faulty.append(bad)
-                reason = _describe(batch.cells[name], bad[0], role)
+                reason = _describe(
+                    batch.cells[name].alias(""), bad[0], role, values[bad[0]], self.limits.get(name)
+                )
                 self._record(batch.lines[bad[0]], f", column {name!r}: {reason}")
         cells, parsed = batch.cells, pl.DataFrame(columns)
         if batch.last_row and self._ends_in_totals(parsed, batch.last_row, is_last):
@@ -88,24 +94,32 @@ class Cleaner:
 
     def _parse(self, batch: Batch, name: str, role: Role) -> tuple[pl.Series, pl.Series]:
         """A column's values, and the positions of its bad cells."""
-        cells = batch.cells[name]
+        cells = batch.cells[name].alias("")  # polars would take a name like ^x$ for a pattern.
         none = pl.Series(dtype=pl.get_index_type())
         if role is Role.TEXT:
             return tidy_text(cells), none
-        if role is Role.LEVEL:
+        if role.is_text:
             if cells.dtype == pl.Boolean:
                 return cells, cells.is_null().arg_true()
             levels = tidy_text(cells)
             seen = levels.unique()
-            missing = seen.filter(numbers.is_missing(seen)).implode()
-            return levels, levels.is_in(missing, nulls_equal=True).arg_true()
+            wrong = numbers.is_missing(seen)
+            if role is Role.YES_OR_NO:
+                wrong |= ~is_yes_or_no(seen)
+            return levels, levels.is_in(seen.filter(wrong).implode(), nulls_equal=True).arg_true()
+        if (
+            role is Role.QUANTITY and cells.dtype == pl.Float32
+        ):  # Widening would turn 0.1 into another level.
+            return cells.set(~cells.is_finite().fill_null(True), None), none
         if role is Role.GUESS and numbers.has_codes(cells):
             raise WrongGuess(name)
         values = numbers.to_numbers(cells, self.decimals[name])
         total = float(values.sum())
-        if math.isfinite(total) and not values.has_nulls():
+        if math.isfinite(total) and not values.has_nulls() and name not in self.limits:
             return values, none
-        is_bad = ~values.is_finite().fill_null(False)
+        low, high = self.limits.get(name, (-math.inf, math.inf))
+        within = values.is_between(low - 1e-12 * abs(low), high + 1e-12 * abs(high))
+        is_bad = ~(values.is_finite() & within).fill_null(False)
         bad = is_bad.arg_true()
         unread = cells.gather(bad)
         ambiguous = bad.filter(numbers.is_ambiguous(unread))
@@ -126,7 +140,7 @@ class Cleaner:
         """Keep running sums, and weigh three signs: the word, an empty cell, and the arithmetic."""
         adds_up = []
         for name in (name for name, role in self.roles.items() if role is Role.NUMBER):
-            column = parsed[name]
+            column = parsed.get_column(name).alias("")
             total = self._sums[name] = self._sums.get(name, 0) + float(column.sum())
             if is_last and (last := column[-1]):
                 exceeds = (column.abs() >= abs(last)).sum() == 1
@@ -153,11 +167,16 @@ class Cleaner:
         return self.source.place(line) + fault
 
 
-def _describe(cells: pl.Series, row: int, role: Role) -> str:
-    value = (numbers.to_text(cells.slice(row, 1)).item() or "").strip()
+def _describe(
+    cells: pl.Series, row: int, role: Role, parsed: object, limits: tuple[float, float] | None
+) -> str:
+    value = (numbers.to_text(cells.slice(row, 1)).item() or "").strip()[:60]
     if not value:
         return "the cell is empty"
-    return f"{value[:60]!r} is {'a missing value' if role is Role.LEVEL else 'not a finite number'}"
+    if limits and isinstance(parsed, float) and math.isfinite(parsed):
+        return f"{value!r} is outside [{limits[0]:g}, {limits[1]:g}]"
+    faults = {Role.LEVEL: "a missing value", Role.YES_OR_NO: "neither yes nor no"}
+    return f"{value!r} is {faults.get(role, 'not a finite number')}"
 
 
 def _rows(count: int) -> str:

@@ -16,9 +16,14 @@ class Role(Enum):
 
     NUMBER = auto()  # a finite number
     LEVEL = auto()  # any value but a missing one
+    YES_OR_NO = auto()  # a label that is nearly always yes/no or true/false
     QUANTITY = auto()  # a number or nothing
     TEXT = auto()  # anything
     GUESS = auto()  # QUANTITY until a cell shows that it is TEXT
+
+    @property
+    def is_text(self) -> bool:
+        return self in (Role.LEVEL, Role.YES_OR_NO, Role.TEXT)
 
 
 def label_role(sample: pl.Series) -> Role:
@@ -26,8 +31,21 @@ def label_role(sample: pl.Series) -> Role:
     if sample.dtype.is_numeric():
         return Role.NUMBER
     filled = _filled(sample)
+    if (
+        sample.dtype == pl.String
+        and len(filled) > 0
+        and is_yes_or_no(filled).sum() > 0.95 * len(filled)
+        and not numbers.to_numbers(filled, ".").count()
+    ):
+        return Role.YES_OR_NO
     numeric = numbers.to_numbers(filled, ".").count()
     return Role.NUMBER if 2 * numeric >= len(filled) and sample.dtype != pl.Boolean else Role.LEVEL
+
+
+def is_yes_or_no(cells: pl.Series) -> pl.Series:
+    return (
+        cells.str.strip_chars().str.to_lowercase().is_in(["yes", "no", "true", "false", "1", "0"])
+    )
 
 
 def attribute_role(sample: pl.Series) -> Role:
@@ -78,7 +96,8 @@ def as_role(name: str, role: Role, dtype: pl.DataType) -> pl.Expr:
     if role is Role.NUMBER:
         return column.cast(pl.Float64)
     if role is Role.QUANTITY:
-        return pl.when(column.cast(pl.Float64).is_finite()).then(column.cast(pl.Float64))
+        column = column if dtype == pl.Float32 else column.cast(pl.Float64)
+        return pl.when(column.is_finite()).then(column)
     if role is Role.LEVEL and dtype == pl.Boolean:
         return column
     return column.cast(pl.String).replace("", None)

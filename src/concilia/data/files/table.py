@@ -11,11 +11,12 @@ import polars as pl
 
 from concilia.data.atomic import replacing
 from concilia.data.files import names, spool
-from concilia.data.files.cleaning import Cleaner, WrongGuess
+from concilia.data.files.cleaning import Cleaner, Limits, WrongGuess
 from concilia.data.files.formats import open_source
+from concilia.data.files.numbers import decimal_marks
 from concilia.data.files.parquet import Parquet
 from concilia.data.files.roles import Role, as_role, attribute_role, find_decimals, label_role
-from concilia.data.files.source import Source
+from concilia.data.files.source import Batch, Source
 from concilia.data.files.writing import Layout, writer_for
 from concilia.errors import InputError
 
@@ -91,6 +92,7 @@ class TableFile:
         attributes: Sequence[str] = (),
         *,
         drop_bad_rows: bool = False,
+        limits: Limits | None = None,
     ) -> Reading:
         """Read columns, into memory if they fit.
 
@@ -109,7 +111,7 @@ class TableFile:
         if not drop_bad_rows and (in_place := self._in_place(roles, sample)):
             return in_place
         while True:
-            cleaner = self._cleaner(roles, sample, drop_bad_rows)
+            cleaner = self._cleaner(roles, sample, drop_bad_rows, limits)
             floats = [n for n in roles if roles[n] is Role.NUMBER and cleaner.decimals[n] == "."]
             batches = cleaner.clean(self._source.batches(list(roles), floats))
             try:
@@ -127,19 +129,16 @@ class TableFile:
         attributes: Mapping[str, bool] | None = None,
         *,
         drop_bad_rows: bool = False,
-        progress: Callable[[int], object] | None = None,
+        limits: Limits | None = None,
     ) -> Written:
         """Write every column as typed, and after them those that `compute` makes of each batch.
 
-        `attributes` says of each whether it is numeric. `progress` is told the rows done so far.
+        `attributes` says of each whether it is numeric.
         """
         out = Path(out)
         self._check_output(out)
         write = writer_for(out)
-        roles = dict.fromkeys(self._own(numbers), Role.NUMBER)
-        for typed, numeric in (attributes or {}).items():
-            roles.setdefault(self._own([typed])[0], Role.QUANTITY if numeric else Role.TEXT)
-        cleaner = self._cleaner(roles, self._source.sample(list(roles)), drop_bad_rows)
+        cleaner = self._cleaner_like_a_fit(numbers, attributes, drop_bad_rows, limits)
         added: list[str] = []
 
         def extended() -> Iterator[pl.DataFrame]:
@@ -148,12 +147,22 @@ class TableFile:
                 for name in new.columns[len(added) :]:
                     added.append(names.free_name(name, [*cells.columns, *added]))
                 yield cells.hstack([c.alias(name) for c, name in zip(new, added, strict=True)])
-                if progress:
-                    progress(cleaner.rows + cleaner.bad)
 
         with replacing(out) as draft, draft.open("wb") as file:
             write(file, extended(), self._layout(cleaner))
         return Written(cleaner.rows, cleaner.bad, added, cleaner.notes())
+
+    def row(
+        self, number: int, numbers: Sequence[str], attributes: Mapping[str, bool], limits: Limits
+    ) -> pl.DataFrame:
+        """One row, counted from 1 below the header, as `extend` would parse it."""
+        cleaner, before = self._cleaner_like_a_fit(numbers, attributes, False, limits), 0
+        for batch in self._source.batches(list(cleaner.roles)):
+            if 0 <= (place := number - 1 - before) < batch.cells.height:
+                alone = Batch(batch.cells.slice(place, 1), batch.lines[place : place + 1])
+                return pl.concat(parsed for _, parsed in cleaner.clean(iter([alone])))
+            before += batch.cells.height
+        raise InputError(f"There is no row {number}: those below the header are 1 to {before:,}.")
 
     def digest(self) -> str:
         """The SHA-256 of the input's bytes; for several files, of one after another."""
@@ -166,20 +175,34 @@ class TableFile:
     def _own(self, typed: Sequence[str]) -> list[str]:
         return [column for name in typed for column in self.match(name)]
 
-    def _cleaner(self, roles: dict[str, Role], sample: pl.DataFrame, drop: bool) -> Cleaner:
-        numeric = [sample[name] for name in roles if roles[name] not in (Role.TEXT, Role.LEVEL)]
+    def _cleaner_like_a_fit(
+        self,
+        numbers: Sequence[str],
+        attributes: Mapping[str, bool] | None,
+        drop: bool,
+        limits: Limits | None,
+    ) -> Cleaner:
+        roles = dict.fromkeys(self._own(numbers), Role.NUMBER)
+        for typed, numeric in (attributes or {}).items():
+            roles.setdefault(self.only(typed), Role.QUANTITY if numeric else Role.TEXT)
+        return self._cleaner(roles, self._source.sample(list(roles)), drop, limits)
+
+    def _cleaner(
+        self, roles: dict[str, Role], sample: pl.DataFrame, drop: bool, limits: Limits | None
+    ) -> Cleaner:
+        numeric = [sample[name] for name, role in roles.items() if not role.is_text]
         decimals = (
             {column.name: self._decimal for column in numeric}
             if self._decimal
             else find_decimals(numeric, self._source.style.separator)
         )
-        return Cleaner(self._source, roles, decimals, drop)
+        return Cleaner(self._source, roles, decimals, drop, limits or {})
 
     def _is_typed(self, roles: dict[str, Role], sample: pl.DataFrame) -> bool:
         """Whether this is Parquet whose numbers are stored as numbers."""
         return isinstance(self._source, Parquet) and all(
             not dtype.is_nested()
-            if roles[name] in (Role.TEXT, Role.LEVEL)
+            if roles[name].is_text
             else dtype.is_numeric() or dtype == pl.Boolean
             for name, dtype in sample.schema.items()
         )
@@ -197,11 +220,12 @@ class TableFile:
 
     def _layout(self, cleaner: Cleaner) -> Layout:
         source, style = self._source, self._source.style
-        if (
-            ".tsv" in "".join(self.paths[0].suffixes).lower()
-        ):  # turning it into .csv asks for commas
+        marks = set(cleaner.decimals.values())
+        if style.separator != "," and not self._decimal:  # Whole numbers show no mark themselves.
+            marks |= decimal_marks(source.sample(self.columns))
+        if ".tsv" in "".join(self.paths[0].suffixes).lower():  # To name it .csv asks for commas.
             style = replace(style, separator=",")
-        return Layout(source.header, style, "," in cleaner.decimals.values())
+        return Layout(source.header, style, "," in marks)
 
     def _check_output(self, out: Path) -> None:
         target = out.resolve()

@@ -61,7 +61,7 @@ def _write_csv(file: IO[bytes], batches: Iterator[pl.DataFrame], layout: Layout)
         file.write(codecs.BOM_UTF8)
         file.flush()
     for batch in chain([header, first], batches):
-        pl.DataFrame(map(_inert, batch)).write_csv(
+        pl.DataFrame(_inert(c.alias(str(place))) for place, c in enumerate(batch)).write_csv(
             file,
             include_header=False,
             separator=layout.style.separator,
