@@ -1,5 +1,7 @@
 """The `concilia` command. Each command imports what it needs, so that `--help` is instant."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -19,6 +21,10 @@ app = typer.Typer(
 
 
 def main() -> None:
+    # Imports make millions of objects that never die. Searching them for garbage, as they load and
+    # again at exit, would take a fifth of a small run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     app(prog_name="concilia")
 
 

@@ -219,7 +219,7 @@ def _scale(bounds: Bounds, labels: Moments | None, blocks: Blocks) -> float:
         return bounds.high - bounds.low
     if labels is None:
         labels = blocks.sum(lambda block: Moments.of(block.scores().mean(axis=0), block.weights()))
-    return 2 * math.sqrt(labels.variance) or abs(labels.mean) or 1.0
+    return labels.scale
 
 
 def _rescaled(heaviest: float, block: Block) -> Block:

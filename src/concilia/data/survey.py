@@ -72,6 +72,11 @@ class Moments:
         )
 
     @property
+    def scale(self) -> float:
+        """Two standard deviations; for a constant, something that still follows the unit."""
+        return 2 * self.variance**0.5 or abs(self.mean) or 1.0
+
+    @property
     def effective_rows(self) -> float:
         """Kish's effective sample size."""
         return self.weight / self.squared_weight * self.weight

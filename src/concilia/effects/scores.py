@@ -1,8 +1,7 @@
 """Doubly robust scores: noisy labels whose mean on any group is that group's true effect."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -10,9 +9,10 @@ from msgspec import Struct
 from concilia.data.block import Block
 from concilia.data.estimates import Estimate, estimates
 from concilia.data.histogram import Span
-from concilia.data.kernels import Floats
+from concilia.data.kernels import Floats, kernel
+from concilia.data.survey import Moments
 from concilia.data.table import Table
-from concilia.effects.trial import outcomes_of, treated_share
+from concilia.effects.trial import treated_share
 from concilia.errors import InputError
 
 _BINS = 20
@@ -45,63 +45,72 @@ def effect_scores(table: Table, trim: float) -> EffectScores:
     share = treated_share(table)
     # Relative to each arm's share, so that a trial that treats one in a hundred loses no row.
     kept = 2 * trim * share, 1 - 2 * trim * (1 - share)
-    overlap = _overlap(table, share, kept)
+    blocks, (by_arm, propensities, outcomes, span) = table.blocks.filter(partial(_scored, kept))
+    overlap = _overlap(by_arm, share, propensities, kept)
     if overlap.trimmed_share > _MOST_TRIMMED or not all(overlap.effective_rows):
         raise InputError(
             f"There is no overlap: {overlap.trimmed_share:.0%} of the rows have a propensity "
             f"outside [{kept[0]:.3g}, {kept[1]:.3g}], so the two arms cannot be compared. "
             "Leave out covariates that reveal the treatment, or keep to rows that could get either."
         )
-    scored = table.with_roles(
-        partial(_scored, kept),
-        weight=table.roles.weight or "weight",
-        extras={"treatment": "treatment", "outcome": "outcome"},
-    )
-    outcomes = outcomes_of(table)
-    span = outcomes.label_span
-    binary = outcomes.labels.whole and span.low >= 0 and span.high <= 1
-    (average,) = estimates(scored.blocks, lambda block: block.labels()[np.newaxis])
-    return EffectScores(scored, overlap, average, 1.0 if binary else outcomes.scale)
+    extras = {"treatment": "treatment", "outcome": "outcome"}
+    roles = replace(table.roles, weight=table.roles.weight or "weight", extras=extras)
+    (average,) = estimates(blocks, lambda block: block.labels()[np.newaxis])
+    binary = outcomes.whole and span.low >= 0 and span.high <= 1
+    return EffectScores(Table(roles, blocks), overlap, average, 1.0 if binary else outcomes.scale)
 
 
-def _inverse_chances(kept: tuple[float, float], block: Block) -> Floats:
-    """One over the chance of the treatment that each row got; zero for a trimmed row."""
-    propensity = block.extra("propensity")
-    chance = np.where(block.extra("treatment") == 1, propensity, 1 - propensity)
-    is_kept = (propensity > kept[0]) & (propensity < kept[1])
-    return np.divide(1, chance, out=np.zeros(block.rows), where=is_kept)
+def _scored(
+    kept: tuple[float, float], block: Block
+) -> tuple[Block, tuple[Floats, Span, Moments, Span]]:
+    outcome, weights = block.labels(), block.weights()
+    treatment, propensity, mu0, mu1 = map(block.extra, ("treatment", "propensity", "mu0", "mu1"))
+    out, by_arm = np.empty((2, block.rows)), np.zeros((2, 5 + _BINS))
+    _score_rows(outcome, weights, treatment, propensity, mu0, mu1, kept, out, by_arm)
+    extras = {"treatment": block.raw_extras["treatment"], "outcome": block.raw_labels}
+    scored = block.replace(raw_labels=out[0], raw_weights=out[1], raw_extras=extras)
+    return scored, (by_arm, Span.of(propensity), Moments.of(outcome, weights), Span.of(outcome))
 
 
-def _scored(kept: tuple[float, float], block: Block) -> Block:
-    treatment, outcome = block.extra("treatment"), block.labels()
-    mu0, mu1, inverse = block.extra("mu0"), block.extra("mu1"), _inverse_chances(kept, block)
-    return block.replace(
-        raw_labels=mu1 - mu0 + inverse * np.where(treatment == 1, outcome - mu1, mu0 - outcome),
-        raw_weights=block.weights() * (inverse > 0),
-        raw_extras={"treatment": treatment, "outcome": outcome},
-    )
-
-
-def _overlap(table: Table, share: float, kept: tuple[float, float]) -> Overlap:
-    def look(block: Block) -> Any:
-        propensity, weights = block.extra("propensity"), block.weights()
-        arm, inverse = block.extra("treatment").astype(np.intp), _inverse_chances(kept, block)
-        place = arm * _BINS + np.clip(propensity * _BINS, 0, _BINS - 1).astype(np.intp)
-        by_arm = [np.bincount(arm, (weights * inverse) ** power, 2) for power in (0, 1, 2)]
-        trimmed = np.array([np.count_nonzero(inverse == 0), weights[inverse == 0].sum()])
-        histogram = np.bincount(place, weights, 2 * _BINS).reshape(2, _BINS)
-        return Span.of(propensity), np.array(by_arm), trimmed, histogram
-
-    span, (rows, total, squares), trimmed, histogram = table.blocks.sum(look)
+def _overlap(by_arm: Floats, share: float, span: Span, kept: tuple[float, float]) -> Overlap:
+    (rows, total, squares, trimmed_rows, trimmed), histogram = by_arm[:, :5].T, by_arm[:, 5:]
     effective = (total / np.where(squares, squares, 1) * total).tolist()
     controls, treated = (histogram / histogram.sum(axis=1, keepdims=True)).tolist()
     return Overlap(
         treated_share=share,
         propensity_range=(span.low, span.high),
         kept_range=kept,
-        trimmed_rows=int(trimmed[0]),
-        trimmed_share=float(trimmed[1] / histogram.sum()),
+        trimmed_rows=int(trimmed_rows.sum()),
+        trimmed_share=float(trimmed.sum() / histogram.sum()),
         rows=(int(rows[0]), int(rows[1])),
         effective_rows=(effective[0], effective[1]),
         histogram=(tuple(controls), tuple(treated)),
     )
+
+
+@kernel
+def _score_rows(
+    outcome: Floats,
+    weights: Floats,
+    treatment: Floats,
+    propensity: Floats,
+    mu0: Floats,
+    mu1: Floats,
+    kept: tuple[float, float],
+    out: Floats,
+    by_arm: Floats,
+) -> None:
+    """Write each row's score and weight, and add it to its arm's sums, as `_overlap` reads them."""
+    for row in range(len(outcome)):
+        treated, chance, weight = treatment[row], propensity[row], weights[row]
+        is_kept = kept[0] < chance < kept[1]
+        inverse = 1 / (treated * chance + (1 - treated) * (1 - chance)) if is_kept else 0.0
+        surprise = treated * (outcome[row] - mu1[row]) - (1 - treated) * (outcome[row] - mu0[row])
+        out[0, row], out[1, row] = mu1[row] - mu0[row] + inverse * surprise, weight * is_kept
+        arm = np.uint32(treated)
+        by_arm[arm, 0] += 1
+        by_arm[arm, 1] += weight * inverse
+        by_arm[arm, 2] += (weight * inverse) ** 2
+        by_arm[arm, 3] += not is_kept
+        by_arm[arm, 4] += weight * (not is_kept)
+        by_arm[arm, 5 + int(min(max(chance * _BINS, 0.0), _BINS - 1.0))] += weight

@@ -9,8 +9,8 @@ import numpy as np
 
 from concilia.data.block import Block
 from concilia.data.columns import Columns, listing
-from concilia.data.dataset import Dataset, check
-from concilia.data.kernels import Floats
+from concilia.data.dataset import check
+from concilia.data.kernels import Floats, summing_kernel
 from concilia.data.labels import decode, judge_classes
 from concilia.data.survey import as_numbers, bad_rows, in_numbers, numeric_names
 from concilia.data.table import NUISANCES_NEED_MEMORY, Table
@@ -59,11 +59,6 @@ def decoded(table: Table, pos_label: Any, treated: Any) -> Table:
     return in_numbers(table, pos_label)
 
 
-def outcomes_of(table: Table) -> Dataset:
-    """The checked outcomes of a table that is `decoded`."""
-    return check(table, target="effect", bounds=(None, None))
-
-
 def with_extras(table: Table, values: Mapping[str, float | Floats]) -> Table:
     """The table with more columns, each a constant or a value for every row."""
 
@@ -82,7 +77,7 @@ def with_extras(table: Table, values: Mapping[str, float | Floats]) -> Table:
 
 
 def treated_share(table: Table) -> float:
-    control, treated = table.blocks.sum(lambda block: _arms(block) @ block.weights())
+    control, treated = table.blocks.sum(_arm_totals)[0]
     if not (control and treated):
         raise InputError(
             f"There is no overlap: {'no' if control else 'every'} row is treated, "
@@ -124,16 +119,17 @@ def _cross_fit(table: Table, missing: list[str], fitting: CrossFitting) -> dict[
         raise InputError(NUISANCES_NEED_MEMORY)
     blocks = table.blocks.sum(lambda block: [block])
     outcome = np.concatenate([block.labels() for block in blocks])
-    arms = np.hstack([_arms(block) * (block.weights() > 0) for block in blocks]) > 0
+    treatment = np.concatenate([block.extra("treatment") for block in blocks])
+    counted = np.concatenate([block.weights() > 0 for block in blocks])
+    arms = [counted & (treatment == arm) for arm in (0, 1)]
     if covariates is None:
         # If the given outcome predictions are right, they carry all of the confounding.
         given = [np.concatenate([b.extra(name) for b in blocks]) for name in NUISANCES[1:]]
         covariates = Columns(NUISANCES[1:], given, named=True)
     outcome_models = nuisance.outcome_models(fitting.outcome_model)
-    treatment = arms[1].astype(np.float64)
     targets = {
         "propensity": nuisance.Target(
-            treatment, arms[0] | arms[1], nuisance.propensity_models(fitting.propensity_model)
+            treatment, counted, nuisance.propensity_models(fitting.propensity_model)
         ),
         "mu0": nuisance.Target(outcome, arms[0], outcome_models),
         "mu1": nuisance.Target(outcome, arms[1], outcome_models),
@@ -141,19 +137,33 @@ def _cross_fit(table: Table, missing: list[str], fitting: CrossFitting) -> dict[
     return nuisance.cross_fit(
         encode(covariates, table.rows),
         {name: targets[name] for name in missing},
-        nuisance.assign_folds(list(arms), fitting.folds, fitting.seed),
+        nuisance.assign_folds(arms, fitting.folds, fitting.seed),
         fitting.seed,
     )
 
 
-def _arms(block: Block) -> Floats:
-    treatment = block.extra("treatment")
-    return np.array([1 - treatment, treatment])
-
-
 def _arm_totals(block: Block) -> Floats:
-    weights = _arms(block) * block.weights()
-    return np.array([weights.sum(axis=1), weights @ block.labels()])
+    """Each arm's weight, and its weighted outcomes."""
+    return _add_by_arm(block.extra("treatment"), block.labels(), block.weights())
+
+
+@summing_kernel
+def _add_by_arm(treatment: Floats, outcome: Floats, weights: Floats) -> Floats:
+    control = treated = control_outcome = treated_outcome = 0.0
+    for row in range(len(outcome)):
+        with_it = weights[row] * treatment[row]
+        without = weights[row] - with_it
+        control, treated = control + without, treated + with_it
+        control_outcome += without * outcome[row]
+        treated_outcome += with_it * outcome[row]
+    totals = np.empty((2, 2))
+    totals[0, 0], totals[0, 1], totals[1, 0], totals[1, 1] = (
+        control,
+        treated,
+        control_outcome,
+        treated_outcome,
+    )
+    return totals
 
 
 def _require(table: Table, role: str, is_bad: Any, what: str, pos_label: Any) -> None:
