@@ -110,13 +110,22 @@ def in_parallel(work: Callable[[Item], Sums], items: Iterable[Item]) -> Iterator
     if (isinstance(items, Sequence) and len(items) == 1) or (threads := thread_count()) == 1:
         yield from map(work, items)
         return
-    running: deque[Future[Sums]] = deque()
+    waiting: deque[tuple[Future[Sums], Item]] = deque()
+
+    def oldest() -> Sums:
+        # This thread takes on work that none has begun: waking it for each result would cost more.
+        for place, (future, item) in enumerate(list(waiting)):
+            if not waiting[0][0].done() and not future.done() and future.cancel():
+                waiting[place] = Future(), item
+                waiting[place][0].set_result(work(item))
+        return waiting.popleft()[0].result()
+
     for item in items:
-        running.append(_pool(threads).submit(work, item))
-        if len(running) > 4 * threads:
-            yield running.popleft().result()
-    while running:
-        yield running.popleft().result()
+        waiting.append((_pool(threads - 1).submit(work, item), item))
+        if len(waiting) > 4 * threads:
+            yield oldest()
+    while waiting:
+        yield oldest()
 
 
 def thread_count() -> int:

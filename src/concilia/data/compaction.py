@@ -32,7 +32,7 @@ class Compactor:
             if piece is None:
                 return None
             kept = self._allocate(count + 1)
-            _compress(floats(piece), chosen, kept)
+            _compress(floats(piece), chosen.view(np.uint8), kept)
             return kept[:count]
 
         return Block(
@@ -54,7 +54,7 @@ class Compactor:
 
 
 @kernel
-def _compress(values: Floats, chosen: NDArray[np.bool_], kept: Floats) -> None:
+def _compress(values: Floats, chosen: NDArray[np.uint8], kept: Floats) -> None:
     count = np.uint64(0)
     for row in range(len(values)):
         kept[count] = values[row]  # Written either way, so that there is no branch to mispredict.

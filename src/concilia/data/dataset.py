@@ -1,6 +1,7 @@
 """A table that has passed every rule for input, with what the checks learnt about it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -23,6 +24,10 @@ from concilia.errors import InputError
 # What the scores estimate. Only scores of a mean are probabilities when the labels are binary.
 Target = Literal["mean", "quantile", "effect"]
 
+# A `filter` kernel that rides along with the survey, to spare its own pass over the input. It is
+# told what was seen in the block, or None if the block holds values that will be refused.
+Rider = Callable[[Block, Survey | None], tuple[Block, Any]]
+
 _IF_REAL = "if they are counts or amounts, pass bounds=(0, inf) (--bounds 0 inf) or others"
 
 
@@ -39,6 +44,7 @@ class Dataset:
     weighted: bool
     group_weights: Floats = field(default_factory=lambda: np.empty(0))
     notes: tuple[str, ...] = ()
+    ridden: tuple[Blocks, Any] | None = None  # What the rider stored and summed.
 
     @property
     def weight(self) -> float:
@@ -59,6 +65,7 @@ def check(
     bounds: Any = None,
     pos_label: Any = None,
     depth: int | None = None,
+    rider: Rider | None = None,
 ) -> Dataset:
     """Apply the rules for input. `models` gives the fewest and the most model columns.
 
@@ -68,10 +75,11 @@ def check(
     roles = table.roles
     _judge_roles(table, models, labelled)
     given = check_bounds(bounds)
-    blocks, survey = _survey(table, pos_label)
+    blocks, survey, ridden = _survey(table, pos_label, rider)
     if not 1e-30 < survey.labels.weight < 1e30:  # Powers would overflow, and only ratios count.
         heaviest = survey.ranges.high[len(roles.models) + (roles.label is not None)]
-        blocks, survey = _survey(table.with_roles(partial(_rescaled, heaviest)), pos_label)
+        rescaled = table.with_roles(partial(_rescaled, heaviest))
+        blocks, survey, ridden = _survey(rescaled, pos_label, rider)
     moments = survey.labels
 
     count = len(roles.models)
@@ -121,23 +129,35 @@ def check(
         roles.weight is not None,
         group_weights,
         tuple(notes),
+        ridden,
     )
 
 
-def _survey(table: Table, pos_label: Any) -> tuple[Blocks, Survey]:
-    roles = table.roles
+def _survey(table: Table, pos_label: Any, rider: Rider | None) -> tuple[Blocks, Survey, Any]:
+    roles, blocks, ridden = table.roles, in_numbers(table, pos_label).blocks, None
     look = partial(survey_block, roles, pos_label)
     if roles.attributes:  # Hashing text is the dearest step, so its result is stored.
         blocks, survey = table.blocks.filter(look)
-    else:
+    elif rider is None:
         survey = table.blocks.sum(lambda raw: look(raw)[1])
-        blocks = in_numbers(table, pos_label).blocks
+    else:
+        stored, both = table.blocks.filter(lambda raw: _ride(rider, *look(raw)))
+        survey, sums = both or (None, None)
+        ridden = stored, sums
     if survey is None:
         raise InputError("The input is empty: it has no rows.")
     _judge_values(table, survey, pos_label)
     if survey.classes and not roles.attributes:
         blocks, _ = blocks.filter(lambda block: (block, None))
-    return blocks, survey
+    return blocks, survey, ridden
+
+
+def _ride(
+    rider: Rider, block: Block, survey: Survey | None
+) -> tuple[Block, tuple[Survey | None, Any]]:
+    finite = survey is not None and not survey.ranges.outside(-np.inf, np.inf)
+    stored, sums = rider(block, survey if finite else None)
+    return stored, (survey, sums)
 
 
 def judge_finite(table: Table, ranges: Ranges, pos_label: Any = None) -> None:

@@ -20,7 +20,7 @@ _LARGEST = float(np.finfo(np.float64).max)
 
 @dataclass(frozen=True)
 class Ranges:
-    """The lowest and highest value of some columns. A NaN in a column makes an end NaN."""
+    """The lowest and highest value of some columns. NaN or infinity leaves an end not finite."""
 
     low: Floats
     high: Floats
@@ -28,7 +28,7 @@ class Ranges:
     @classmethod
     def of(cls, columns: list[Floats]) -> "Ranges":
         """Each item is one column, or a (rows, columns) array of several."""
-        ends = [_ends(some.ravel(), some.shape[1] if some.ndim == 2 else 1) for some in columns]
+        ends = [_ends(some) if some.ndim == 1 else _ends_by_column(some) for some in columns]
         return cls(*np.concatenate(ends, axis=1))
 
     def __add__(self, other: "Ranges") -> "Ranges":
@@ -183,27 +183,33 @@ def sum_to_one(columns: list[Floats]) -> bool:
         return bool((np.abs(sum(models) - 1) < _ROUNDING).all())
 
 
+def _ends_by_column(matrix: Floats) -> Floats:
+    # NumPy is fast down the columns of a wide matrix, so runs of rows are laid side by side.
+    (rows, columns), run = matrix.shape, 1 + 1024 // matrix.shape[1]
+    whole = rows - rows % run
+    wide = matrix[:whole].reshape(-1, run * columns)
+    low, high = wide.min(axis=0, initial=np.inf), wide.max(axis=0, initial=-np.inf)
+    rest = matrix[whole:]
+    return np.array(
+        [
+            np.vstack([low.reshape(run, columns), rest]).min(axis=0),
+            np.vstack([high.reshape(run, columns), rest]).max(axis=0),
+        ]
+    )
+
+
 @kernel
-def _ends(values: Floats, columns: int) -> Floats:
+def _ends(values: Floats) -> Floats:
     # With the negatives' bits flipped, floats sort as integers, whose minimum and maximum use
     # vector instructions. NaN sorts beyond infinity, so this finds it too.
     bits, magnitude = values.view(np.int64), 0x7FFFFFFFFFFFFFFF
-    lanes = columns * (1 + 255 // columns)  # Each lane sees one column, a run of rows apart.
-    lows, highs = np.empty(lanes, np.int64), np.empty(lanes, np.int64)
-    for lane in range(lanes):
-        lows[lane], highs[lane] = magnitude, -magnitude - 1
-    for start in range(0, len(bits), lanes):
-        run = bits[start : start + lanes]
-        for lane in range(len(run)):
-            key = run[lane] ^ magnitude if run[lane] < 0 else run[lane]
-            lows[lane], highs[lane] = min(lows[lane], key), max(highs[lane], key)
-    ends = np.empty((2, columns), np.int64)
-    for column in range(columns):
-        low, high = lows[column], highs[column]
-        for lane in range(column, lanes, columns):
-            low, high = min(low, lows[lane]), max(high, highs[lane])
-        ends[0, column] = low ^ magnitude if low < 0 else low
-        ends[1, column] = high ^ magnitude if high < 0 else high
+    low, high = magnitude, -magnitude - 1
+    for row in range(len(bits)):
+        key = bits[row] ^ magnitude if bits[row] < 0 else bits[row]
+        low, high = min(low, key), max(high, key)
+    ends = np.empty((2, 1), np.int64)
+    ends[0, 0] = low ^ magnitude if low < 0 else low
+    ends[1, 0] = high ^ magnitude if high < 0 else high
     return ends.view(np.float64)
 
 

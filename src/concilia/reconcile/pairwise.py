@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from concilia.data.dataset import Dataset
 from concilia.data.inputs import Bounds
 from concilia.data.kernels import Floats, summing_kernel
 from concilia.data.settings import GAP_SLACK, check_epsilon, check_number
+from concilia.data.survey import Survey
 from concilia.errors import InputError
 from concilia.reconcile.patches import Match, Round, as_patches, patch
 
@@ -69,6 +70,9 @@ class Standing(NamedTuple):
     loss: Floats  # By model.
 
 
+Opening = tuple[Blocks, tuple[Standing, Floats]]  # The rows kept, and the dropped loss.
+
+
 class Duel:
     """A pair's rows while the patches add up.
 
@@ -78,13 +82,11 @@ class Duel:
 
     standing: Standing
 
-    def __init__(self, blocks: Blocks, rules: Rules) -> None:
+    def __init__(self, blocks: Blocks, rules: Rules, opening: Opening | None = None) -> None:
         self.rules = rules
-        self._blocks = blocks
         self._pending: list[Round] = []
-        self._dropped_loss = np.zeros(2)
-        # In memory, a copy must stay well below the size of the caller's own columns.
-        self._drop_agreed(largest_copy=0.55 if blocks.resident else math.inf)
+        opening = opening or blocks.filter(_dropping(rules.gap, blocks.resident))
+        self._blocks, (self.standing, self._dropped_loss) = opening
 
     def apply(self, round_: Round) -> None:
         self._pending.append(round_)
@@ -112,10 +114,10 @@ class Duel:
             return self._blocks
         return self._blocks.map(partial(_with_patches, as_patches(self._pending), self.rules))
 
-    def _drop_agreed(self, largest_copy: float = math.inf) -> None:
-        keep = partial(_keep_disputed, self.rules.gap, Compactor(), largest_copy)
+    def _drop_agreed(self) -> None:
+        keep = _dropping(self.rules.gap, sparing=False)
         self._blocks, (self.standing, dropped_loss) = self._patched().filter(keep)
-        self._dropped_loss += dropped_loss
+        self._dropped_loss = self._dropped_loss + dropped_loss
         self._pending = []
 
 
@@ -125,13 +127,17 @@ def mean_residuals(duel: Duel) -> Floats:
 
 
 def reconcile_pair(
-    blocks: Blocks, rules: Rules, errors_of: Callable[[Duel], Floats] = mean_residuals
+    blocks: Blocks,
+    rules: Rules,
+    errors_of: Callable[[Duel], Floats] = mean_residuals,
+    opening: Opening | None = None,
 ) -> Match:
     """Patch the blocks' two models until they disagree on a share of less than α.
 
     `errors_of` says by how much each model falls short on each side.
     """
-    duel = Duel(blocks, rules)
+    duel = Duel(blocks, rules, opening)
+    del opening  # So that the first rows stored are freed when the duel thins them.
     before = duel.brier, duel.disagreement
     rounds = []
     while duel.disagreement >= rules.alpha * (1 - TIE):
@@ -146,6 +152,32 @@ def reconcile_pair(
             raise InputError(f"epsilon = {rules.epsilon:g} is too small for the scores' precision.")
         rounds.append(Round(*choice, duel.brier, duel.disagreement))
     return Match(rules.alpha, rules.epsilon, rules.bounds, *before, tuple(rounds))
+
+
+class HeadStart:
+    """The first pass of the first two models' match, as a rider on the checks of the input.
+
+    Without an `epsilon` it guesses that of probabilities, and gives up on seeing other labels.
+    """
+
+    def __init__(self, epsilon: Any, resident: bool) -> None:
+        self._guessed = epsilon is None
+        self._epsilon = check_epsilon(epsilon, scale=1.0)
+        self._keep = _dropping(self._epsilon * GAP_SLACK, resident)
+
+    def __call__(self, block: Block, seen: Survey | None) -> tuple[Block, Any]:
+        pair = pair_of(0, 1, block)
+        if seen is None or (
+            self._guessed and seen.ranges[: len(block.raw_scores) + 1].outside(0, 1)
+        ):
+            return pair.take(np.empty(0, np.intp)), (None, block.rows)
+        kept, sums = self._keep(pair)
+        return kept, (sums, 0)
+
+    def opening(self, data: Dataset, rules: Rules) -> Opening | None:
+        assert data.ridden is not None
+        blocks, (sums, rows_missed) = data.ridden
+        return (blocks, sums) if rules.epsilon == self._epsilon and not rows_missed else None
 
 
 def pair_of(first: int, second: int, block: Block) -> Block:
@@ -168,6 +200,13 @@ def _with_patches(patches: Floats, rules: Rules, block: Block) -> Block:
 def _standing(gap: float, block: Block) -> Standing:
     sums = _add_up(block.score(0), block.score(1), block.labels(), block.weights(), gap)
     return Standing(block.rows, int(sums[0]), sums[1:3], sums[3:7].reshape(2, 2), sums[7:])
+
+
+def _dropping(
+    gap: float, sparing: bool
+) -> Callable[[Block], tuple[Block, tuple[Standing, Floats]]]:
+    """If `sparing`, a block is copied only if that takes well under its own size."""
+    return partial(_keep_disputed, gap, Compactor(), 0.55 if sparing else math.inf)
 
 
 def _keep_disputed(

@@ -1,6 +1,7 @@
 """`Reconciler`: Algorithm 1 for two models, and sequential Reconcile (section 4.3) for more."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
 
@@ -9,6 +10,7 @@ import polars as pl
 from msgspec import Struct
 
 from concilia.data.block import Block
+from concilia.data.blocks import Blocks
 from concilia.data.dataset import Dataset, check
 from concilia.data.kernels import Floats
 from concilia.data.replay import replay
@@ -17,7 +19,7 @@ from concilia.data.table import bind
 from concilia.errors import InputError
 from concilia.estimator import Estimator, Model, Step
 from concilia.reconcile import records
-from concilia.reconcile.pairwise import TIE, Rules, pair_of, reconcile_pair
+from concilia.reconcile.pairwise import TIE, HeadStart, Rules, pair_of, reconcile_pair
 from concilia.reconcile.patches import Match
 
 Survivor = Literal[0, 1] | None  # The first model, the second, or for None their mean.
@@ -140,7 +142,16 @@ class Reconciler(Estimator[Tournament]):
         survivor = check_choice("survivor", self.survivor, ("best", "random"))
         random = np.random.default_rng(check_seed(self.random_state))
         table = bind(P, y, sample_weight=sample_weight)
-        data = check(table, models=(2, None), bounds=self.bounds, pos_label=self.pos_label)
+        rider = HeadStart(self.epsilon, table.blocks.resident) if order == "given" else None
+        labels = {"bounds": self.bounds, "pos_label": self.pos_label}
+        data = check(table, models=(2, None), rider=rider, **labels)
+        rules = Rules.of(data, self.alpha, self.epsilon)
+        openings = [rider.opening(data, rules)] if rider else []
+        data = replace(data, ridden=None)
+
+        def reconcile(blocks: Blocks, rules: Rules) -> Match:
+            return reconcile_pair(blocks, rules, opening=openings.pop() if openings else None)
+
         entrants = list(range(len(data.inputs.models)))
         if order == "random":
             random.shuffle(entrants)
@@ -148,7 +159,7 @@ class Reconciler(Estimator[Tournament]):
             losses = [float(f"{loss:.9g}") for loss in brier_scores(data)]
             entrants.sort(key=losses.__getitem__)
         pick = lower_brier if survivor == "best" else partial(either, random)
-        self._model = play(data, Rules.of(data, self.alpha, self.epsilon), entrants, pick)
+        self._model = play(data, rules, entrants, pick, reconcile)
         return self
 
     def transform(self, P: Any) -> Any:
