@@ -157,3 +157,11 @@ def test_a_tiny_group_is_too_small_to_tell():
 def test_bad_input_is_refused(f, settings, message):
     with pytest.raises(InputError, match=message):
         audit(f, [0.5, 2.5], **settings)
+
+
+@pytest.mark.parametrize("calibration", [False, True])
+def test_certain_scores_that_come_true_are_not_flagged(calibration):
+    labels, weights = np.arange(200) % 2, np.linspace(1, 9, 200)
+    groups = {"kind": np.r_[["a", "b"], np.where(labels[2:], "c", "d")]}
+    found = audit(labels, labels, groups, sample_weight=weights, calibration=calibration)
+    assert found.flagged == []

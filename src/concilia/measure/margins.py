@@ -30,7 +30,7 @@ def binary_interval(sums: Residuals, tail: float) -> tuple[Floats, Floats]:
 
     def shortfall(share: Floats) -> Floats:
         events = np.maximum(share * trials, 1e-9)
-        return share - betaincinv(events, (1 - share) * trials + 1, tail)
+        return np.maximum(share - betaincinv(events, (1 - share) * trials + 1, tail), 0)
 
     # |1 − 2p|, the jump of a label with variance p(1 − p), but never less than half a step.
     jump = np.sqrt(np.maximum(1 - 4 * variance, 0.25))

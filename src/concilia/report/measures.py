@@ -168,7 +168,9 @@ def tested(audit: Audit) -> str:
 
 def _status() -> pl.Expr:
     flagged = pl.when("flagged").then(pl.lit("flagged"))
-    return flagged.when("too_small").then(pl.lit("too small")).alias("status")
+    return (
+        flagged.when("too_small").then(pl.lit("too small")).otherwise(pl.lit("ok")).alias("status")
+    )
 
 
 def errors_before_and_after(before: Audit, after: Audit, names: tuple[str, str]) -> Section:

@@ -10,6 +10,7 @@ import polars as pl
 # Control characters would act on a terminal, and those of direction would reorder a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _SHARES = re.compile(r"share|disagreement|coverage")
+_ERRORS = re.compile(r"(change|low|high|error(_\w+)?)$")
 _MIXED = "measured", "bound", "violation"
 
 
@@ -23,10 +24,14 @@ class Grid(NamedTuple):
 
 
 def grid(table: pl.DataFrame, most_rows: int) -> Grid:
+    shown = table.head(most_rows)
+    # An estimate and the ends of its interval are read together, so they share their decimals.
+    errors = [value for column in shown if _ERRORS.match(column.name) for value in column]
+    columns = [_cells(c, errors if _ERRORS.match(c.name) else c.to_list()) for c in shown]
     return Grid(
         [name.replace("_", " ").replace("brier", "Brier") for name in table.columns],
         [dtype.is_numeric() for dtype in table.dtypes],
-        [list(row) for row in zip(*map(_cells, table.head(most_rows)), strict=True)],
+        [list(row) for row in zip(*columns, strict=True)],
         max(0, len(table) - most_rows),
     )
 
@@ -64,21 +69,21 @@ def series(items: Sequence[str], most: int = 6, comma: str = ", ") -> str:
     return last.join(filter(None, [comma.join(shown[:-1]), *shown[-1:]]))
 
 
-def _cells(column: pl.Series) -> list[str]:
+def _cells(column: pl.Series, alike: list[Any]) -> list[str]:
     show: Callable[[Any], str] = printable
     if column.dtype == pl.Boolean:
         show = {True: "yes", False: "no"}.__getitem__
     elif column.dtype.is_integer():
         show = "{:,}".format
     elif column.dtype.is_float():
-        show = percent if _SHARES.search(column.name) else _aligned(column)
+        show = percent if _SHARES.search(column.name) else _aligned(column.name, alike)
     return ["" if value is None else show(value) for value in column]
 
 
-def _aligned(column: pl.Series) -> Callable[[float], str]:
+def _aligned(name: str, alike: list[Any]) -> Callable[[float], str]:
     """The same decimals for a whole column, unless it mixes unlike quantities."""
-    sizes = [abs(value) for value in column if value and math.isfinite(value)]
-    if not sizes or column.name in _MIXED or not 1e-6 < max(sizes) < 1e15:
+    sizes = [abs(value) for value in alike if value and math.isfinite(value)]
+    if not sizes or name in _MIXED or not 1e-6 < max(sizes) < 1e15:
         return number
     decimals = max(0, 3 - math.floor(math.log10(max(sizes))))
     return lambda value: f"{value:z,.{decimals}f}" if math.isfinite(value) else number(value)
