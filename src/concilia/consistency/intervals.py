@@ -10,20 +10,20 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from concilia.consistency.calibrator import GroupCalibrator, GroupModel
 from concilia.consistency.quantile_path import beliefs_on_path
 from concilia.consistency.quantile_regression import Shrunk, shrunk_shifts
 from concilia.consistency.quantile_residuals import Residuals, bare, labels_and_weights, pinball
 from concilia.consistency.shifts import GroupShifts
 from concilia.data.block import Block
 from concilia.data.dataset import Dataset, check
-from concilia.data.groups import Grouping
 from concilia.data.histogram import Span, quantiles
 from concilia.data.inputs import Bounds
 from concilia.data.kernels import Floats
 from concilia.data.settings import check_number
 from concilia.data.table import bind
 from concilia.errors import DataWarning
-from concilia.estimator import Estimator, Model, Step
+from concilia.estimator import Step
 
 _NARROWEST_PAIR = 0.1  # Of the typical error. A factor could not widen bounds that coincide.
 _LEAST_FACTOR = 1e-4  # An error of zero has no logarithm.
@@ -33,7 +33,7 @@ _SPARE_ROWS = 2
 _PADDING = 1e-9  # Keeps labels that tie with a bound inside it, whatever the rounding.
 
 
-class ScaledIntervals(Model, frozen=True):
+class ScaledIntervals(GroupModel, frozen=True):
     """Middle ± reach·factor. A pair's reach is half its width, and at least `least_reach`."""
 
     coverage: float
@@ -49,11 +49,6 @@ class ScaledIntervals(Model, frozen=True):
     @property
     def outputs(self) -> tuple[str, ...]:
         return ("lower", "upper")
-
-    @property
-    def grouping(self) -> Grouping:
-        assert self.inputs.grouping is not None
-        return self.inputs.grouping
 
     def fill(self, block: Block, out: Floats) -> None:
         middle, reach = _middle_and_reach(self.least_reach, block)
@@ -79,7 +74,7 @@ class ScaledIntervals(Model, frozen=True):
                 yield Step(step.description, middle + sign * reach * np.exp(step.value), output)
 
 
-class GroupIntervals(Estimator[ScaledIntervals]):
+class GroupIntervals(GroupCalibrator[ScaledIntervals]):
     """Prediction intervals that aim at `coverage` in every group, and reach it over all rows.
 
     `f` is a point prediction (one column) or a pair of bounds (two). The interval is
@@ -129,11 +124,6 @@ class GroupIntervals(Estimator[ScaledIntervals]):
         factors = GroupShifts.of(data, logs, Bounds())
         self._model = ScaledIntervals(data.inputs, coverage, least_reach, factors, bounded)
         return self
-
-    @property
-    def groups_(self) -> tuple[str, ...]:
-        """The names of all the groups, corrected or not."""
-        return self.model_.grouping.names
 
     @property
     def corrections_(self) -> pl.DataFrame:

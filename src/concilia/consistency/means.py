@@ -5,25 +5,24 @@ from typing import Any, Self
 
 import polars as pl
 
+from concilia.consistency.calibrator import GroupCalibrator, GroupModel
 from concilia.consistency.patching import patch_means
 from concilia.consistency.shifts import (
     GroupShifts,
     exact_correction,
-    shift_table,
     shrunk_correction,
 )
 from concilia.data.block import Block
 from concilia.data.dataset import check
-from concilia.data.groups import Grouping
 from concilia.data.kernels import Floats
 from concilia.data.settings import check_choice, check_number
 from concilia.data.table import bind
-from concilia.estimator import Estimator, Model, Step
+from concilia.estimator import Step
 
 _TOLERANCE = 1e-5  # In units of the scale squared.
 
 
-class ShiftedMeans(Model, frozen=True):
+class ShiftedMeans(GroupModel, frozen=True):
     correction: GroupShifts
     briers: tuple[float, ...] = ()  # Of the iterative solver: before it, and after each round.
 
@@ -31,11 +30,6 @@ class ShiftedMeans(Model, frozen=True):
         self.correction.check(self.inputs.grouping)
         if len(self.briers) != (len(self.correction.shifts) + 1) * self.correction.in_turn:
             raise ValueError("the Brier scores do not match the rounds")
-
-    @property
-    def grouping(self) -> Grouping:
-        assert self.inputs.grouping is not None
-        return self.inputs.grouping
 
     def fill(self, block: Block, out: Floats) -> None:
         out[0] = self.correction.apply(block.score(0), block)
@@ -45,7 +39,7 @@ class ShiftedMeans(Model, frozen=True):
         yield from self.correction.steps(row.score(0)[0], row, self.grouping)
 
 
-class GroupMeanCalibrator(Estimator[ShiftedMeans]):
+class GroupMeanCalibrator(GroupCalibrator[ShiftedMeans]):
     """Shift a model's scores so that their mean is right on every group at once.
 
     The prediction is clip(f + Σ shift of g), over the groups g that a row is in. The aim is group
@@ -103,11 +97,6 @@ class GroupMeanCalibrator(Estimator[ShiftedMeans]):
         return self
 
     @property
-    def groups_(self) -> tuple[str, ...]:
-        """The names of all the groups, corrected or not."""
-        return self.model_.grouping.names
-
-    @property
     def corrections_(self) -> pl.DataFrame:
         """Each corrected `group`, its `share` of the weight and its `shift`, weightiest first."""
         return self.model_.correction.table(self.model_.grouping)
@@ -119,12 +108,7 @@ class GroupMeanCalibrator(Estimator[ShiftedMeans]):
         The other solvers take no rounds, so their transcript has no rows.
         """
         model = self.model_
-        rounds = model.correction.shifts if model.correction.in_turn else ()
-        return (
-            shift_table(rounds, model.grouping)
-            .with_row_index("round", 1)
-            .with_columns(
-                violation=pl.col("share") * pl.col("shift") ** 2,
-                brier=pl.Series(model.briers[1:], dtype=pl.Float64),
-            )
+        return model.correction.rounds(model.grouping).with_columns(
+            violation=pl.col("share") * pl.col("shift") ** 2,
+            brier=pl.Series(model.briers[1:], dtype=pl.Float64),
         )

@@ -11,18 +11,18 @@ import numpy as np
 import polars as pl
 from msgspec import Struct, structs
 
+from concilia.consistency.calibrator import GroupCalibrator, GroupModel
 from concilia.consistency.curve_loss import CurveLoss, arrange
 from concilia.consistency.curves import Axis
 from concilia.consistency.ridge import pair
 from concilia.consistency.shrinkage import fit_shrunk
 from concilia.data.block import Block
 from concilia.data.dataset import Dataset, check
-from concilia.data.groups import Grouping
 from concilia.data.histogram import Span, quantiles
 from concilia.data.inputs import Bounds
 from concilia.data.kernels import Floats
 from concilia.data.table import bind
-from concilia.estimator import Estimator, Model, Step
+from concilia.estimator import Step
 
 _FEWEST_SEGMENTS, _MOST_SEGMENTS = 4, 8
 # Small errors of calibration are the rule in real models, so little evidence is asked for them.
@@ -35,7 +35,7 @@ class Reshaping(Struct, frozen=True):
     shape: tuple[float, ...]  # A shift, and a change to each segment's slope.
 
 
-class GroupCurves(Model, frozen=True):
+class GroupCurves(GroupModel, frozen=True):
     axis: Axis
     reshapings: tuple[Reshaping, ...]
 
@@ -46,11 +46,6 @@ class GroupCurves(Model, frozen=True):
             r.group not in groups or len(r.shape) != size for r in self.reshapings
         ):
             raise ValueError("the curves do not match the groups and the knots")
-
-    @property
-    def grouping(self) -> Grouping:
-        assert self.inputs.grouping is not None
-        return self.inputs.grouping
 
     @cached_property
     def shapes(self) -> Floats:
@@ -79,7 +74,7 @@ class GroupCurves(Model, frozen=True):
         return self.axis.read(self.axis.bend(positions, block.cell, block.cells.effects(shapes)))
 
 
-class Multicalibrator(Estimator[GroupCurves]):
+class Multicalibrator(GroupCalibrator[GroupCurves]):
     """Calibrate a model within every group at once, keeping the order of like people.
 
     The aim is multicalibration: E[y | prediction = v, g] = v for every value v and group g. A
@@ -118,11 +113,6 @@ class Multicalibrator(Estimator[GroupCurves]):
         )
         self._model = fit_curves(data)
         return self
-
-    @property
-    def groups_(self) -> tuple[str, ...]:
-        """The names of all the groups, corrected or not."""
-        return self.model_.grouping.names
 
     @property
     def corrections_(self) -> pl.DataFrame:

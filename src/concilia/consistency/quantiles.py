@@ -8,23 +8,23 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from concilia.consistency.calibrator import GroupCalibrator, GroupModel
 from concilia.consistency.quantile_patching import patch_quantiles
 from concilia.consistency.quantile_regression import exact_shifts, shrunk_shifts
 from concilia.consistency.quantile_residuals import Residuals
-from concilia.consistency.shifts import GroupShifts, shift_table
+from concilia.consistency.shifts import GroupShifts
 from concilia.data.block import Block
 from concilia.data.dataset import check
-from concilia.data.groups import Grouping
 from concilia.data.inputs import Bounds
 from concilia.data.kernels import Floats, kernel
 from concilia.data.settings import check_choice, check_number
 from concilia.data.table import bind
-from concilia.estimator import Estimator, Model, Step
+from concilia.estimator import Step
 
 _DIGITS = 8  # Of a round number, counted from the largest shift.
 
 
-class ShiftedQuantiles(Model, frozen=True):
+class ShiftedQuantiles(GroupModel, frozen=True):
     quantile: float
     correction: GroupShifts
     # Score plus shift can miss the label that it should equal by a last digit, and with it all
@@ -38,11 +38,6 @@ class ShiftedQuantiles(Model, frozen=True):
         rounds = len(self.correction.shifts) * self.correction.in_turn
         if not len(self.coverages) == len(self.losses) == rounds:
             raise ValueError("the transcript does not match the rounds")
-
-    @property
-    def grouping(self) -> Grouping:
-        assert self.inputs.grouping is not None
-        return self.inputs.grouping
 
     def fill(self, block: Block, out: Floats) -> None:
         shifted = self._rounded(self.correction.apply(block.score(0), block))
@@ -59,7 +54,7 @@ class ShiftedQuantiles(Model, frozen=True):
         return values
 
 
-class GroupQuantileCalibrator(Estimator[ShiftedQuantiles]):
+class GroupQuantileCalibrator(GroupCalibrator[ShiftedQuantiles]):
     """Shift a model's scores so that they are the q-quantile of the label in every group at once.
 
     The prediction is p = f + Σ shift of g, over the groups g that a row is in; f may be a point
@@ -122,11 +117,6 @@ class GroupQuantileCalibrator(Estimator[ShiftedQuantiles]):
         return self
 
     @property
-    def groups_(self) -> tuple[str, ...]:
-        """The names of all the groups, corrected or not."""
-        return self.model_.grouping.names
-
-    @property
     def corrections_(self) -> pl.DataFrame:
         """Each corrected `group`, its `share` of the weight and its `shift`, weightiest first."""
         return self.model_.correction.table(self.model_.grouping)
@@ -138,10 +128,8 @@ class GroupQuantileCalibrator(Estimator[ShiftedQuantiles]):
         The other solvers take no rounds, so their transcript has no rows.
         """
         model = self.model_
-        rounds = model.correction.shifts if model.correction.in_turn else ()
         return (
-            shift_table(rounds, model.grouping)
-            .with_row_index("round", 1)
+            model.correction.rounds(model.grouping)
             .with_columns(coverage=pl.Series(model.coverages, dtype=pl.Float64))
             .with_columns(
                 violation=pl.col("share") * (pl.col("coverage") - model.quantile) ** 2,

@@ -81,11 +81,15 @@ class GroupShifts(Struct, frozen=True):
     def table(self, grouping: Grouping) -> pl.DataFrame:
         """Each corrected group's share and total shift, those that move the most weight first."""
         return (
-            shift_table(self.shifts, grouping)
+            _listed(self.shifts, grouping)
             .group_by("group", "share", maintain_order=True)
             .sum()
             .sort(pl.col("share") * pl.col("shift") ** 2, descending=True, maintain_order=True)
         )
+
+    def rounds(self, grouping: Grouping) -> pl.DataFrame:
+        """The shifts in their order, if they have one; otherwise no rows."""
+        return _listed(self.shifts if self.in_turn else (), grouping).with_row_index("round", 1)
 
     def _by_group(self, groups: int) -> Floats:
         amounts = np.zeros(groups)
@@ -93,7 +97,7 @@ class GroupShifts(Struct, frozen=True):
         return amounts
 
 
-def shift_table(shifts: Sequence[Shift], grouping: Grouping) -> pl.DataFrame:
+def _listed(shifts: Sequence[Shift], grouping: Grouping) -> pl.DataFrame:
     rows = [(grouping.names[shift.group], shift.share, shift.amount) for shift in shifts]
     return pl.DataFrame(rows, {"group": str, "share": float, "shift": float}, orient="row")
 
