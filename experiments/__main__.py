@@ -12,7 +12,7 @@ from pathlib import Path
 from experiments.schedule import Schedule
 from experiments.store import holds_work_on
 
-FULL = {"repeats": 20, "training_rows": 10_000}
+FULL = {"repeats": 27, "training_rows": 10_000}
 QUICK = {"repeats": 2, "training_rows": 2_000}
 
 
