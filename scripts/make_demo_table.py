@@ -32,7 +32,10 @@ text = features.select(pl.col(pl.String)).columns
 encoder = make_column_transformer(
     (OneHotEncoder(handle_unknown="ignore", sparse_output=False), text), remainder=StandardScaler()
 )
-X, X_new = encoder.fit_transform(features[:TRAINING_ROWS]), encoder.transform(features[TRAINING_ROWS:])
+X, X_new = (
+    encoder.fit_transform(features[:TRAINING_ROWS]),
+    encoder.transform(features[TRAINING_ROWS:]),
+)
 scores = {
     name: model.fit(X, adult[LABEL][:TRAINING_ROWS]).predict_proba(X_new)[:, 1].round(4)
     for name, model in MODELS.items()
