@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from datetime import datetime
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -230,6 +231,7 @@ def outputs():
 def test_a_full_disk_leaves_the_earlier_outputs_whole(no_charts):
     run(RECONCILE)
     before = outputs()
+    import_module("matplotlib.font_manager")  # Its first import writes a cache.
     # The limit lets the two JSON files through, and stops the report.
     done = subprocess.run(
         [*COMMAND, *RECONCILE.split(), "--alpha", "0.01"],

@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 import polars as pl
@@ -23,6 +25,7 @@ class Input:
     table: Table
     notes: list[str]
     record: dict[str, Any]
+    digest: Future[str]
 
 
 def read(
@@ -47,6 +50,7 @@ def read(
         list(dict.fromkeys(own for name in names for own in file.match(name))) for names in lists
     )
     _refuse_two_roles(named, models, covariates)
+    digest = _in_background(file.digest)
     labels = [name for role, name in named.items() if role in ("label", "treatment")]
     numbers = [*models, *(name for name in named.values() if name not in labels)]
     attributes = [*groups, *covariates]
@@ -62,7 +66,7 @@ def read(
     table = replace(table, roles=replace(table.roles, first_row=1))
     record = {
         "input": path.resolve().name,
-        "sha256": file.digest(),
+        "sha256": None,
         "dropped_rows": dropped,
         **({"decimal_mark": decimal} if decimal else {}),
         **named,
@@ -70,7 +74,21 @@ def read(
         "groups": groups,
         **({"covariates": covariates} if covariates else {}),
     }
-    return Input(file, table, notes, record)
+    return Input(file, table, notes, record, digest)
+
+
+def _in_background(work: Callable[[], str]) -> Future[str]:
+    """On a daemon thread, which an executor's are not: an error must not wait for a large file."""
+    result: Future[str] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except OSError as error:
+            result.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return result
 
 
 def _bind(

@@ -80,7 +80,10 @@ def console() -> Console:
 def _completed(run: Session, source: Input, document: Document, settings: Any) -> Document:
     notes = dict.fromkeys([*source.notes, *document.notes, *map(str, run.data_warnings())])
     record = (
-        source.record | document.record | {"settings": settings, "version": concilia.__version__}
+        source.record
+        | {"sha256": source.digest.result()}
+        | document.record
+        | {"settings": settings, "version": concilia.__version__}
     )
     return replace(document, notes=list(notes), record=record)
 

@@ -95,9 +95,9 @@ def columns_of(value: Any, stem: str) -> Columns:
         return _alone(value.name, stem, _pandas_vector(value), (value.index,))
     wrapped = nw.from_native(value, allow_series=True, pass_through=True)
     if isinstance(wrapped, nw.DataFrame):
-        return _named(wrapped.columns, [series.to_polars() for series in wrapped.iter_columns()])
+        return _named(wrapped.columns, list(map(_vector, wrapped.iter_columns())))
     if isinstance(wrapped, nw.Series):
-        return _alone(wrapped.name, stem, wrapped.to_polars())
+        return _alone(wrapped.name, stem, _vector(wrapped))
     return _array_columns(value, stem)
 
 
@@ -111,6 +111,15 @@ def one_column(value: Any, name: str) -> Columns:
 def piece_of(vector: Any, start: int, stop: int) -> Piece:
     piece = vector[start:stop]
     return piece.to_polars() if isinstance(piece, nw.Series) else piece
+
+
+def _vector(series: nw.Series[Any]) -> Any:
+    """A NumPy view where there can be one, because it is many times quicker to slice."""
+    column = series.to_polars()
+    plain = column.dtype in (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int8)
+    return (
+        column.to_numpy() if plain and column.n_chunks() == 1 and not column.has_nulls() else column
+    )
 
 
 def _pandas_vector(series: Any) -> Any:

@@ -93,11 +93,9 @@ def tidy_text(cells: pl.Series) -> pl.Series:
 def as_role(name: str, role: Role, dtype: pl.DataType) -> pl.Expr:
     """The cast that a typed column needs."""
     column = pl.selectors.by_name(name).as_expr()
-    if role is Role.NUMBER:
-        return column.cast(pl.Float64)
+    if role is Role.NUMBER:  # Narrow types stay narrow, which spares what a fit stores.
+        return column if dtype.is_float() or dtype.is_integer() else column.cast(pl.Float64)
     if role is Role.QUANTITY:
         column = column if dtype == pl.Float32 else column.cast(pl.Float64)
         return pl.when(column.is_finite()).then(column)
-    if role is Role.LEVEL and dtype == pl.Boolean:
-        return column
-    return column.cast(pl.String).replace("", None)
+    return column if role is Role.LEVEL and dtype == pl.Boolean else column.cast(pl.String)
