@@ -113,7 +113,7 @@ def piece_of(vector: Any, start: int, stop: int) -> Piece:
     return piece.to_polars() if isinstance(piece, nw.Series) else piece
 
 
-def _vector(series: nw.Series[Any]) -> Any:
+def _vector(series: Any) -> Any:
     """A NumPy view where there can be one, because it is many times quicker to slice."""
     column = series.to_polars()
     plain = column.dtype in (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int8)
