@@ -76,6 +76,10 @@ def test_case_and_outer_spaces_make_no_new_level(column):
     assert data.notes == ("In 'sex', 'F' and 'f ' count as one level.",)
 
 
+def test_a_final_stop_and_wide_letters_make_no_new_level():
+    assert sizes({"sex": ["Male", "Male", "Male.", "Ｍａｌｅ"]}) == {"everyone": 4, "sex = Male": 4}
+
+
 def test_levels_are_found_again_in_another_container():
     day = datetime.date(2020, 1, 2)
     fitted = {"code": [1, 2], "day": [day, day], "member": [True, False], "rate": [0.1, 0.2]}

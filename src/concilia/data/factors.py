@@ -74,8 +74,11 @@ def spell(value: float | str) -> str:
 
 
 def identity(value: Value) -> str | None:
-    """What is left of a value when case, letter width and outer spaces are set aside."""
-    return None if value is None else normalize("NFKC", spell(value)).casefold()
+    """What is left of a value without its case, letter width, outer spaces and final stop."""
+    if value is None:
+        return None
+    text = normalize("NFKC", spell(value)).casefold()
+    return text.removesuffix(".") or text
 
 
 def _values(distinct: Any) -> Floats | list[Value]:
