@@ -1,6 +1,7 @@
 """`concilia apply`: a saved model on the rows of a file."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from rich.text import Text
 
 from concilia.cli.session import Session
 from concilia.cli.writing import console, to_json
-from concilia.data.files import TableFile, Written, open_file
+from concilia.data.files import open_file
 from concilia.data.replay import UnseenLevelWarning
 from concilia.data.table import Table, bind
 from concilia.errors import InputError
@@ -37,16 +38,22 @@ def apply_model(
         raise InputError(f"{out} is the model. Write the output under another name.")
     inputs = estimator.model_.inputs
     file = open_file(path, [*inputs.models, *inputs.attributes], decimal=decimal)
+    own = {name: file.only(name) for name in (*inputs.models, *inputs.attributes)}
+    attributes = inputs.grouping.attributes if inputs.grouping else ()
+    roles = [own[name] for name in inputs.models], {own[a.name]: a.numeric for a in attributes}
+    limits = dict.fromkeys(roles[0], (inputs.bounds.low, inputs.bounds.high))
+
+    def as_fitted(frame: pl.DataFrame) -> Table:
+        return bind({name: frame.get_column(column) for name, column in own.items()}, like=inputs)
+
     result: dict[str, Any] = {}
-    bounds = inputs.bounds
-    limits = dict.fromkeys(_roles(estimator, file)[0], (bounds.low, bounds.high))
     notes: list[str] = []
     if explain is not None:
-        row = file.row(explain, *_roles(estimator, file), limits)
-        result["steps"] = estimator.explain(_bind(estimator, file, row))
+        result["steps"] = estimator.explain(as_fitted(file.row(explain, *roles, limits)))
     if out is not None:
         run.caught.clear()
-        written = _extend(run, estimator, file, out, drop_bad_rows, limits)
+        predict = _predictor(run, estimator, as_fitted)
+        written = file.extend(out, predict, *roles, drop_bad_rows=drop_bad_rows, limits=limits)
         result |= {"rows": written.rows, "dropped": written.dropped, "columns": written.columns}
         notes += written.notes
     if unseen := [w for w in run.data_warnings() if isinstance(w, UnseenLevelWarning)]:
@@ -67,35 +74,16 @@ def apply_model(
         console().print(Text(printable(line)), soft_wrap=True)
 
 
-def _roles(estimator: Estimator[Any], file: TableFile) -> tuple[list[str], dict[str, bool]]:
-    """The file's own names for the model's scores and for its attributes, numeric or not."""
-    inputs = estimator.model_.inputs
-    attributes = inputs.grouping.attributes if inputs.grouping else ()
-    return list(map(file.only, inputs.models)), {file.only(a.name): a.numeric for a in attributes}
-
-
-def _bind(estimator: Estimator[Any], file: TableFile, frame: Any) -> Table:
-    inputs = estimator.model_.inputs
-    names = dict.fromkeys([*inputs.models, *inputs.attributes])
-    return bind({name: frame.get_column(file.only(name)) for name in names}, like=inputs)
-
-
-def _extend(
-    run: Session,
-    estimator: Estimator[Any],
-    file: TableFile,
-    out: Path,
-    drop_bad_rows: bool,
-    limits: Any,
-) -> Written:
+def _predictor(
+    run: Session, estimator: Estimator[Any], as_fitted: Callable[[pl.DataFrame], Table]
+) -> Callable[[pl.DataFrame], pl.DataFrame]:
     outputs, done = estimator.model_.outputs, 0
 
     def predict(batch: pl.DataFrame) -> pl.DataFrame:
         nonlocal done
-        values = estimator.predict(_bind(estimator, file, batch))
+        values = estimator.predict(as_fitted(batch))
         done += len(batch)
         run.step(f"Applying: {done:,} rows")
         return pl.DataFrame(dict(zip(outputs, values.reshape(len(batch), -1).T, strict=True)))
 
-    roles = _roles(estimator, file)
-    return file.extend(out, predict, *roles, drop_bad_rows=drop_bad_rows, limits=limits)
+    return predict

@@ -150,7 +150,7 @@ def _log_errors(block: Block) -> tuple[float, float]:
 def _log_factors(data: Dataset, least_reach: float, coverage: float, level: float) -> Floats:
     scores = data.blocks.map(partial(_scored, least_reach))
     if scores.resident:
-        scores, _ = scores.filter(lambda block: (block, None))
+        scores = scores.stored()
     residuals = Residuals.of(replace(data, blocks=scores), coverage)
     fit = shrunk_shifts(residuals)
     left_out = partial(_left_out, fit, _influences(residuals, fit), coverage)

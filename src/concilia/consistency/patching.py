@@ -9,10 +9,10 @@ from concilia.consistency.shifts import GroupShifts, Shift
 from concilia.data.block import Block
 from concilia.data.dataset import Dataset
 from concilia.data.kernels import Floats, add_by
+from concilia.data.settings import TIE
 from concilia.errors import InputError
 
 MOST_ROUNDS = 20_000
-_TIE = 1e-9  # Without this much slack, the order of summing would decide exact ties.
 _ROUNDS_BETWEEN_COPIES = 12
 
 
@@ -42,9 +42,9 @@ def patch_means(data: Dataset, tolerance: float) -> Patched:
         briers.append(loss / data.weight)
         errors = residuals / data.group_weights
         violations = shares * errors**2
-        if violations.max() <= tolerance * (1 + _TIE):
+        if violations.max() <= tolerance * (1 + TIE):
             return Patched(GroupShifts(tuple(shifts), bounds, in_turn=True), tuple(briers))
-        worst = int(np.argmax(violations >= violations.max() * (1 - _TIE)))
+        worst = int(np.argmax(violations >= violations.max() * (1 - TIE)))
         shifts.append(Shift(worst, float(shares[worst]), float(errors[worst])))
     raise InputError(
         f"{MOST_ROUNDS:,} rounds left a violation of {violations.max():.2g}, above tolerance = "

@@ -16,10 +16,10 @@ from concilia.consistency.quantile_residuals import (
 from concilia.consistency.shifts import Shift
 from concilia.data.block import Block
 from concilia.data.histogram import Span, quantiles
+from concilia.data.settings import TIE
 from concilia.errors import InputError
 
 _MOST_ROUNDS = 5_000
-_SLACK = 1e-9  # Without this much, the order of summing would decide exact ties.
 
 
 class Patched(NamedTuple):
@@ -42,14 +42,14 @@ def patch_quantiles(residuals: Residuals, tolerance: float) -> Patched:
     losses: list[float] = []
     while len(shifts) <= _MOST_ROUNDS:
         if is_due_to_store(blocks, len(shifts)):
-            blocks, _ = blocks.filter(lambda block: (block, None))
+            blocks = blocks.stored()
         sides, loss = blocks.sum(partial(_standing, quantile))
         losses.append(float(loss * unit / data.weight))
         errors = sides.excess((1 - quantile) * data.group_weights) / data.group_weights
         violations = shares * errors**2
-        if violations.max() <= tolerance * (1 + _SLACK):
+        if violations.max() <= tolerance * (1 + TIE):
             return Patched(tuple(shifts), tuple(coverages), tuple(losses[1:]))
-        worst = int(np.argmax(violations >= violations.max() * (1 - _SLACK)))
+        worst = int(np.argmax(violations >= violations.max() * (1 - TIE)))
         members, span = blocks.filter(partial(_members, worst))
         (amount,) = quantiles(members, labels_and_weights, [quantile], span).tolist()
         blocks = blocks.map(partial(_shifted, worst, amount))

@@ -105,7 +105,7 @@ class Path:
 
     def _measure(self, layout: Layout) -> None:
         if is_due_to_store(self._rows, self.steps):
-            self._rows, _ = self._rows.filter(lambda block: (block, None))
+            self._rows = self._rows.stored()
         self._cells, self._standing = self._rows.filter(partial(_to_cells, self._quantile, layout))
         self._counted = layout
 

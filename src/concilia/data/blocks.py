@@ -33,6 +33,10 @@ class Blocks(ABC):
     def filter(self, kernel: Callable[[Block], tuple[Block, Sums]]) -> tuple["Blocks", Sums]:
         """Store the block that `kernel` returns for later passes, and add up its sums."""
 
+    def stored(self) -> "Blocks":
+        """The same blocks, kept as they now are, so that later passes do not make them again."""
+        return self.filter(lambda block: (block, None))[0]
+
 
 def add(total: Any, more: Any) -> Any:
     """Add two results of a kernel: tuples item by item, None as zero, anything else with `+`."""

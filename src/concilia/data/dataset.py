@@ -148,7 +148,7 @@ def _survey(table: Table, pos_label: Any, rider: Rider | None) -> tuple[Blocks, 
         raise InputError("The input is empty: it has no rows.")
     _judge_values(table, survey, pos_label)
     if survey.classes and not roles.attributes:
-        blocks, _ = blocks.filter(lambda block: (block, None))
+        blocks = blocks.stored()
     return blocks, survey, ridden
 
 

@@ -12,6 +12,9 @@ from concilia.errors import InputError
 # In floats 0.8 - 0.6 > 0.2, so a gap counts as a disagreement only past this much more than ε.
 GAP_SLACK = 1 + 1e-6
 
+# Without this much relative slack, the order of summing would decide exact ties.
+TIE = 1e-9
+
 
 def check_number(
     name: str, value: Any, above: float = -math.inf, below: float = math.inf, closed: bool = False

@@ -15,6 +15,7 @@ from concilia.data.blocks import Blocks, LocalBlocks, block_rows
 from concilia.data.columns import NO_COLUMNS, Columns, LazyColumn, columns_of, one_column, piece_of
 from concilia.data.inputs import Inputs
 from concilia.data.kernels import Floats
+from concilia.data.settings import check_whole
 from concilia.errors import InputError
 
 MOST_MODELS = 1_000
@@ -82,6 +83,11 @@ class Table:
         None  # For inputs whose predictions should stay lazy.
     )
     covariates: Columns | None = None  # Whole, because they go to scikit-learn and not to kernels.
+
+    def depth_for(self, depth: int) -> int | None:
+        """For `check`: no depth without group columns, so that no cells are made."""
+        depth = check_whole("depth", depth, 1)
+        return depth if self.roles.attributes else None
 
     def without_groups(self) -> "Table":
         if not self.roles.attributes:

@@ -189,7 +189,7 @@ class CateReconciler(Estimator[ReconciledEffects]):
         """The second half of `fit`, on a table from `prepare` or on a part of one."""
         trim = check_number("trim", self.trim, 0, 0.25, closed=True)
         scores = effect_scores(table, 0 if self.method == "difference_in_means" else trim)
-        depth = self.depth if table.roles.attributes else None
+        depth = table.depth_for(self.depth)
         data = check(scores.table, target="effect", bounds=(None, None), depth=depth)
         epsilon = check_epsilon(self.epsilon, scores.scale, _EPSILON)
         result = partial(

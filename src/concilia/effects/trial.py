@@ -34,7 +34,7 @@ def decoded(table: Table, pos_label: Any, treated: Any) -> Table:
     roles = table.roles
     name = roles.extras["treatment"]
     if not table.blocks.resident:  # Several short passes follow.
-        table = replace(table, blocks=table.blocks.filter(lambda block: (block, None))[0])
+        table = replace(table, blocks=table.blocks.stored())
     arms = sorted(set(table.blocks.sum(lambda b: decode(b.raw_extras["treatment"])[1]) or ()))
     if treated is None and len(arms) == 2 and "control" in arms:
         treated = arms[1 - arms.index("control")]

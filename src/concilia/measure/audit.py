@@ -18,7 +18,7 @@ from concilia.errors import InputError
 from concilia.estimator import Result
 from concilia.measure.margins import binary_interval, real_interval
 from concilia.measure.residuals import Residuals, by_group, by_range
-from concilia.measure.tables import as_builtins, depth_for, group_names, largest_first
+from concilia.measure.tables import as_builtins, group_names, largest_first
 
 Kind = Literal["mean", "quantile", "coverage", "calibration"]
 
@@ -121,7 +121,7 @@ def audit(
         target="mean" if level is None else "quantile",
         bounds=bounds,
         pos_label=pos_label,
-        depth=depth_for(table, depth),
+        depth=table.depth_for(depth),
     )
     names = pl.Series("group", group_names(data))
     tail = (1 - confidence) / (2 * len(names))  # Bonferroni, which holds however groups overlap.

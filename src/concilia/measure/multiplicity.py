@@ -22,7 +22,7 @@ from concilia.errors import InputError
 from concilia.estimator import Result
 from concilia.measure.pairs import MOST_PAIR_SUMS, Comparison
 from concilia.measure.spread import BINS, Contested, Ruler, Spread, Totals, spread_of
-from concilia.measure.tables import as_builtins, depth_for, group_names, largest_first
+from concilia.measure.tables import as_builtins, group_names, largest_first
 
 
 class Summary(NamedTuple):
@@ -115,7 +115,7 @@ def multiplicity(
     base = _position(baseline, models)
     threshold = None if threshold is None else check_number("threshold", threshold)
     data = check(
-        table, models=(2, None), labelled=False, bounds=bounds, depth=depth_for(table, depth)
+        table, models=(2, None), labelled=False, bounds=bounds, depth=table.depth_for(depth)
     )
     ruler = Ruler(
         0.5 if threshold is None and data.probabilities else threshold, data.probabilities

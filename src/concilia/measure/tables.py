@@ -11,14 +11,6 @@ from concilia.data.block import Block
 from concilia.data.cells import Cells, Index
 from concilia.data.dataset import Dataset
 from concilia.data.kernels import Floats, Ints
-from concilia.data.settings import check_whole
-from concilia.data.table import Table
-
-
-def depth_for(table: Table, depth: int) -> int | None:
-    """No depth without group columns, which spares `check` a pass."""
-    depth = check_whole("depth", depth, 1)
-    return depth if table.roles.attributes else None
 
 
 def group_names(data: Dataset) -> tuple[str, ...]:

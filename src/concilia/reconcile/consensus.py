@@ -5,7 +5,6 @@ from typing import Any, Self
 import polars as pl
 
 from concilia.data.dataset import check
-from concilia.data.settings import check_whole
 from concilia.data.table import bind
 from concilia.estimator import Estimator
 from concilia.reconcile.consensus_model import Settlement, fit_consensus
@@ -45,14 +44,13 @@ class Consensus(Estimator[Settlement]):
 
     def fit(self, P: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn from the predictions `P`, one column a model, on rows that no model trained on."""
-        depth = check_whole("depth", self.depth, 1)
         table = bind(P, y, sample_weight=sample_weight, groups=groups)
         data = check(
             table,
             models=(2, None),
             bounds=self.bounds,
             pos_label=self.pos_label,
-            depth=depth if table.roles.attributes else None,
+            depth=table.depth_for(self.depth),
         )
         self._model = fit_consensus(data)
         return self

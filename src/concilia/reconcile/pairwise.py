@@ -15,15 +15,12 @@ from concilia.data.compaction import Compactor
 from concilia.data.dataset import Dataset
 from concilia.data.inputs import Bounds
 from concilia.data.kernels import Floats, summing_kernel
-from concilia.data.settings import GAP_SLACK, check_epsilon, check_number
+from concilia.data.settings import GAP_SLACK, TIE, check_epsilon, check_number
 from concilia.data.survey import Survey
 from concilia.errors import InputError
 from concilia.reconcile.patches import Match, Round, as_patches, patch
 
 Sums = TypeVar("Sums")
-
-# Without this much slack, the order of summing would decide exact ties.
-TIE = 1e-9
 
 # The side and the model to patch, in the order that breaks ties.
 _OPTIONS: tuple[tuple[Literal[0, 1], Literal[0, 1]], ...] = ((0, 0), (0, 1), (1, 0), (1, 1))

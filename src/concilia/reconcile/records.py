@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from concilia.data.kernels import Floats
-from concilia.reconcile.pairwise import TIE
+from concilia.data.settings import TIE
 from concilia.reconcile.patches import Match
 
 NamedMatch = tuple[tuple[str, str], Match]

@@ -7,10 +7,9 @@ import numpy as np
 
 from concilia.data.dataset import Dataset, check
 from concilia.data.kernels import Floats
-from concilia.data.settings import check_bounds, check_choice, check_number
+from concilia.data.settings import TIE, check_bounds, check_choice, check_number
 from concilia.data.table import bind
 from concilia.errors import InputError
-from concilia.reconcile.pairwise import TIE
 from concilia.reconcile.sequential import brier_scores
 
 

@@ -14,12 +14,12 @@ from concilia.data.blocks import Blocks
 from concilia.data.dataset import Dataset, check
 from concilia.data.kernels import Floats
 from concilia.data.replay import replay
-from concilia.data.settings import check_choice, check_seed
+from concilia.data.settings import TIE, check_choice, check_seed
 from concilia.data.table import bind
 from concilia.errors import InputError
 from concilia.estimator import Estimator, Model, Step
 from concilia.reconcile import records
-from concilia.reconcile.pairwise import TIE, HeadStart, Rules, pair_of, reconcile_pair
+from concilia.reconcile.pairwise import HeadStart, Rules, pair_of, reconcile_pair
 from concilia.reconcile.patches import Match
 
 Survivor = Literal[0, 1] | None  # The first model, the second, or for None their mean.
@@ -212,7 +212,7 @@ def play(
             blocks = blocks.map(partial(_with_survivor, opener, bouts[-1]))
             # Outside memory, storing the survivor rewrites every column, so it is done seldom.
             if blocks.resident or len(bouts) % 8 == 0:
-                blocks, _ = blocks.filter(lambda block: (block, None))
+                blocks = blocks.stored()
     return Tournament(data.inputs, opener, tuple(bouts))
 
 
