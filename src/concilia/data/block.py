@@ -1,6 +1,6 @@
 """A run of rows small enough to stay in the processor's cache."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, Self
 
@@ -71,22 +71,26 @@ class Block(Struct, frozen=True, kw_only=True):
     def replace(self, **fields: Any) -> Self:
         return structs.replace(self, **fields)
 
-    def take(self, rows: Ints) -> "Block":
+    def with_numbers(self, change: Callable[[Piece], Piece]) -> Self:
+        """The block with `change` applied to each of its `numeric_pieces`, in their order."""
+        return self.replace(
+            raw_scores=[change(piece) for piece in self.raw_scores],
+            raw_labels=None if self.raw_labels is None else change(self.raw_labels),
+            raw_weights=None if self.raw_weights is None else change(self.raw_weights),
+            raw_extras={name: change(piece) for name, piece in self.raw_extras.items()},
+        )
+
+    def in_floats(self) -> Self:
+        """The block with its columns converted once, for work that reads them several times."""
+        block = self.replace(raw_scores=self.scores()) if is_row_major(self.raw_scores) else self
+        return block.with_numbers(floats)
+
+    def take(self, rows: Ints) -> Self:
         """A copy that holds only the given rows."""
-
-        def pick(piece: Piece) -> Piece:
-            return None if piece is None else piece[rows]
-
-        return Block(
-            start=self.start,
+        return self.with_numbers(lambda piece: piece[rows]).replace(
             rows=len(rows),
-            raw_scores=[pick(piece) for piece in self.raw_scores],
-            raw_labels=pick(self.raw_labels),
-            raw_weights=pick(self.raw_weights),
-            raw_extras={name: pick(piece) for name, piece in self.raw_extras.items()},
-            attributes=tuple(map(pick, self.attributes)),
-            cell=pick(self.cell),
-            cells=self.cells,
+            attributes=tuple(piece[rows] for piece in self.attributes),
+            cell=None if self.cell is None else self.cell[rows],
         )
 
 

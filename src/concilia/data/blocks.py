@@ -1,17 +1,14 @@
 """The three operations that an algorithm may run on rows, and their form in memory."""
 
-import os
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, reduce
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
 from typing import Any, TypeVar
 
 from concilia.data.block import Block, join
+from concilia.data.threads import in_parallel
 
 Sums = TypeVar("Sums")
-Item = TypeVar("Item")
 
 BLOCK_ROWS = 1 << 18
 
@@ -107,42 +104,3 @@ def merge_small(blocks: Iterable[Block]) -> Iterator[Block]:
             yield block
     if waiting:
         yield join(waiting) if len(waiting) > 1 else waiting[0]
-
-
-def in_parallel(work: Callable[[Item], Sums], items: Iterable[Item]) -> Iterator[Sums]:
-    """`map(work, items)` on the pool, reading only a few items ahead so that memory is bounded."""
-    if (isinstance(items, Sequence) and len(items) == 1) or (threads := thread_count()) == 1:
-        yield from map(work, items)
-        return
-    waiting: deque[tuple[Future[Sums], Item]] = deque()
-
-    def oldest() -> Sums:
-        # This thread takes on work that none has begun: waking it for each result would cost more.
-        for place, (future, item) in enumerate(list(waiting)):
-            if not waiting[0][0].done() and not future.done() and future.cancel():
-                waiting[place] = Future(), item
-                waiting[place][0].set_result(work(item))
-        return waiting.popleft()[0].result()
-
-    for item in items:
-        waiting.append((_pool(threads - 1).submit(work, item), item))
-        if len(waiting) > 4 * threads:
-            yield oldest()
-    while waiting:
-        yield oldest()
-
-
-def thread_count() -> int:
-    if asked := os.environ.get("CONCILIA_THREADS"):
-        return max(1, int(asked))
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix="concilia")
-
-
-if hasattr(os, "register_at_fork"):
-    # A forked child inherits the pool but none of its threads.
-    os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from concilia.data.block import Block, Piece
 from concilia.data.kernels import Floats, floats, kernel
 
+Rows = NDArray[np.uint32]
+
 _LARGEST_SLAB = 1 << 22  # Floats.
 
 
@@ -25,37 +27,38 @@ class Compactor:
     def __reduce__(self) -> tuple[Any, ...]:
         return Compactor, ()
 
-    def keep(self, block: Block, chosen: NDArray[np.bool_], count: int) -> Block:
-        """The `count` chosen rows of a block that has no groups."""
+    def keep(self, block: Block, in_floats: Block, rows: Rows) -> Block:
+        """Some `rows` of a block that has no groups, read from its form `in_floats`."""
+        columns = map(floats, in_floats.numeric_pieces())
 
         def copy(piece: Piece) -> Piece:
-            if piece is None:
-                return None
-            kept = self._allocate(count + 1)
-            _compress(floats(piece), chosen.view(np.uint8), kept)
-            return kept[:count]
+            kept = self._allocate(len(rows), _kept_type(piece))
+            _take(next(columns), rows, kept)
+            return kept
 
-        return Block(
-            start=block.start,
-            rows=count,
-            raw_scores=[copy(piece) for piece in block.raw_scores],
-            raw_labels=copy(block.raw_labels),
-            raw_weights=copy(block.raw_weights),
-            raw_extras={name: copy(piece) for name, piece in block.raw_extras.items()},
-        )
+        return block.with_numbers(copy).replace(rows=len(rows))
 
-    def _allocate(self, size: int) -> Floats:
+    def _allocate(self, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        size = (count * dtype.itemsize + 7) // 8
         with self._lock:
             if len(self._free) < size:
                 self._free = np.empty(max(size, min(self._used // 2, _LARGEST_SLAB)))
             taken, self._free = self._free[:size], self._free[size:]
             self._used += size
-        return taken
+        return taken.view(dtype)[:count]
+
+
+def kept_row_bytes(block: Block) -> int:
+    return sum(_kept_type(piece).itemsize for piece in block.numeric_pieces())
+
+
+def _kept_type(piece: Piece) -> np.dtype[Any]:
+    """float32 where that loses nothing, so that the copy of a narrow column stays small."""
+    narrow = isinstance(piece, np.ndarray) and np.can_cast(piece.dtype, np.float32)
+    return np.dtype(np.float32 if narrow else np.float64)
 
 
 @kernel
-def _compress(values: Floats, chosen: NDArray[np.uint8], kept: Floats) -> None:
-    count = np.uint64(0)
-    for row in range(len(values)):
-        kept[count] = values[row]  # Written either way, so that there is no branch to mispredict.
-        count += np.uint64(chosen[row])
+def _take(values: Floats, rows: Rows, kept: NDArray[Any]) -> None:
+    for place in range(len(rows)):
+        kept[place] = values[rows[place]]

@@ -17,16 +17,25 @@ from concilia.data.inputs import Bounds, Inputs
 from concilia.data.kernels import Floats
 from concilia.data.labels import NAME_THE_POSITIVE, ONLY_TWO_KINDS, judge_classes
 from concilia.data.settings import check_bounds, check_whole
-from concilia.data.survey import Moments, Ranges, Survey, bad_rows, in_numbers, survey_block
-from concilia.data.table import Table
+from concilia.data.survey import (
+    Moments,
+    Ranges,
+    Survey,
+    as_numbers,
+    bad_rows,
+    in_numbers,
+    survey_block,
+    survey_of,
+)
+from concilia.data.table import Roles, Table
 from concilia.errors import InputError
 
 # What the scores estimate. Only scores of a mean are probabilities when the labels are binary.
 Target = Literal["mean", "quantile", "effect"]
 
-# A `filter` kernel that rides along with the survey, to spare its own pass over the input. It is
-# told what was seen in the block, or None if the block holds values that will be refused.
-Rider = Callable[[Block, Survey | None], tuple[Block, Any]]
+# A `filter` kernel that rides along with the survey, to spare its own pass over the input. It gets
+# the block, the same `in_floats`, and what was seen, or None if some values will be refused.
+Rider = Callable[[Block, Block, Survey | None], tuple[Block, Any]]
 
 _IF_REAL = "if they are counts or amounts, pass bounds=(0, inf) (--bounds 0 inf) or others"
 
@@ -141,7 +150,7 @@ def _survey(table: Table, pos_label: Any, rider: Rider | None) -> tuple[Blocks, 
     elif rider is None:
         survey = table.blocks.sum(lambda raw: look(raw)[1])
     else:
-        stored, both = table.blocks.filter(lambda raw: _ride(rider, *look(raw)))
+        stored, both = table.blocks.filter(partial(_ride, rider, roles, pos_label))
         survey, sums = both or (None, None)
         ridden = stored, sums
     if survey is None:
@@ -153,10 +162,13 @@ def _survey(table: Table, pos_label: Any, rider: Rider | None) -> tuple[Blocks, 
 
 
 def _ride(
-    rider: Rider, block: Block, survey: Survey | None
+    rider: Rider, roles: Roles, pos_label: Any, raw: Block
 ) -> tuple[Block, tuple[Survey | None, Any]]:
+    block, classes = as_numbers(roles, pos_label, raw)
+    in_floats = block.in_floats()
+    survey = survey_of(roles, in_floats, classes)
     finite = survey is not None and not survey.ranges.outside(-np.inf, np.inf)
-    stored, sums = rider(block, survey if finite else None)
+    stored, sums = rider(block, in_floats, survey if finite else None)
     return stored, (survey, sums)
 
 

@@ -24,7 +24,7 @@ def kernel(function: Function) -> Function:
 
 def summing_kernel(function: Function) -> Function:
     """Like `kernel`, but free to reorder additions, so that sums use vector instructions."""
-    return _compile(function, fastmath={"reassoc", "nsz"})
+    return _compile(function, fastmath={"reassoc", "nsz", "contract"})
 
 
 def _compile(function: Function, fastmath: bool | set[str]) -> Function:

@@ -120,15 +120,19 @@ def survey_block(roles: Roles, pos_label: Any, raw: Block) -> tuple[Block, Surve
     """The block in numbers and factors, and what was seen in it."""
     block, classes = as_numbers(roles, pos_label, raw)
     block = block.replace(attributes=tuple(map(factorize, block.attributes)))
+    return block, survey_of(roles, block, classes)
+
+
+def survey_of(roles: Roles, block: Block, classes: list[str]) -> Survey | None:
     if not block.rows:
-        return block, None
+        return None
     weights = block.weights()
     labels = weights if roles.label is None else block.labels()
     columns = score_columns(block)
     complementary = sum_to_one(columns)
     columns += [labels] * (roles.label is not None) + [weights] * (roles.weight is not None)
     columns += [block.extra(role) for role in roles.extras]
-    return block, Survey(
+    return Survey(
         block.rows,
         Ranges.of(columns),
         Moments.of(labels, weights),

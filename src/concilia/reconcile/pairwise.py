@@ -4,21 +4,21 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from concilia.data.block import Block
 from concilia.data.blocks import Blocks
-from concilia.data.compaction import Compactor
+from concilia.data.compaction import Compactor, kept_row_bytes
 from concilia.data.dataset import Dataset
 from concilia.data.inputs import Bounds
-from concilia.data.kernels import Floats, summing_kernel
+from concilia.data.kernels import Floats
 from concilia.data.settings import GAP_SLACK, TIE, check_epsilon, check_number
 from concilia.data.survey import Survey
 from concilia.errors import InputError
-from concilia.reconcile.patches import Match, Round, as_patches, patch
+from concilia.reconcile.pair_loops import Patches, Standing, find_disputed
+from concilia.reconcile.patches import Match, Round, as_patches
 
 Sums = TypeVar("Sums")
 
@@ -57,16 +57,6 @@ class Rules:
         return round(steps) * self.scale / points
 
 
-class Standing(NamedTuple):
-    """Sums over a pair's rows, all weighted but the counts."""
-
-    rows: int
-    disputed_rows: int
-    weight: Floats  # By side.
-    residual: Floats  # Of label minus score, by side and model.
-    loss: Floats  # By model.
-
-
 Opening = tuple[Blocks, tuple[Standing, Floats]]  # The rows kept, and the dropped loss.
 
 
@@ -82,16 +72,17 @@ class Duel:
     def __init__(self, blocks: Blocks, rules: Rules, opening: Opening | None = None) -> None:
         self.rules = rules
         self._pending: list[Round] = []
-        opening = opening or blocks.filter(_dropping(rules.gap, blocks.resident))
+        opening = opening or blocks.filter(_Dropper(rules.epsilon, blocks.resident))
         self._blocks, (self.standing, self._dropped_loss) = opening
+        self._share_stored = self.disagreement
 
     def apply(self, round_: Round) -> None:
         self._pending.append(round_)
-        thinned = 3 * self.standing.disputed_rows <= self.standing.rows
+        thinned = 3 * self.disagreement <= self._share_stored
         if (thinned and self.disagreement > 3 * self.rules.alpha) or len(self._pending) >= 24:
             self._drop_agreed()
         else:
-            self.standing = self.sum(partial(_standing, self.rules.gap))
+            self.standing = self._blocks.sum(self._patches().standing)
 
     def sum(self, kernel: Callable[[Block], Sums]) -> Sums:
         """Run a kernel on the patched rows, which include all that still disagree."""
@@ -106,16 +97,17 @@ class Duel:
         first, second = (self._dropped_loss + self.standing.loss).tolist()
         return first / self.rules.weight, second / self.rules.weight
 
+    def _patches(self) -> Patches:
+        return as_patches(self._pending, self.rules.epsilon, self.rules.bounds)
+
     def _patched(self) -> Blocks:
-        if not self._pending:
-            return self._blocks
-        return self._blocks.map(partial(_with_patches, as_patches(self._pending), self.rules))
+        return self._blocks.map(partial(_with_patches, self._patches()))
 
     def _drop_agreed(self) -> None:
-        keep = _dropping(self.rules.gap, sparing=False)
+        keep = _Dropper(self.rules.epsilon, sparing=False)
         self._blocks, (self.standing, dropped_loss) = self._patched().filter(keep)
         self._dropped_loss = self._dropped_loss + dropped_loss
-        self._pending = []
+        self._pending, self._share_stored = [], self.disagreement
 
 
 def mean_residuals(duel: Duel) -> Floats:
@@ -160,15 +152,15 @@ class HeadStart:
     def __init__(self, epsilon: Any, resident: bool) -> None:
         self._guessed = epsilon is None
         self._epsilon = check_epsilon(epsilon, scale=1.0)
-        self._keep = _dropping(self._epsilon * GAP_SLACK, resident)
+        self._keep = _Dropper(self._epsilon, resident)
 
-    def __call__(self, block: Block, seen: Survey | None) -> tuple[Block, Any]:
+    def __call__(self, block: Block, in_floats: Block, seen: Survey | None) -> tuple[Block, Any]:
         pair = pair_of(0, 1, block)
         if seen is None or (
             self._guessed and seen.ranges[: len(block.raw_scores) + 1].outside(0, 1)
         ):
             return pair.take(np.empty(0, np.intp)), (None, block.rows)
-        kept, sums = self._keep(pair)
+        kept, sums = self._keep(pair, pair_of(0, 1, in_floats))
         return kept, (sums, 0)
 
     def opening(self, data: Dataset, rules: Rules) -> Opening | None:
@@ -189,75 +181,27 @@ def pair_of(first: int, second: int, block: Block) -> Block:
     )
 
 
-def _with_patches(patches: Floats, rules: Rules, block: Block) -> Block:
-    scores = patch(block.score(0), block.score(1), patches, rules.epsilon, rules.bounds)
-    return block.replace(raw_scores=scores)
+def _with_patches(patches: Patches, block: Block) -> Block:
+    return block.replace(raw_scores=patches.apply(block.score(0), block.score(1)))
 
 
-def _standing(gap: float, block: Block) -> Standing:
-    sums = _add_up(block.score(0), block.score(1), block.labels(), block.weights(), gap)
-    return Standing(block.rows, int(sums[0]), sums[1:3], sums[3:7].reshape(2, 2), sums[7:])
+class _Dropper:
+    """A `filter` kernel that keeps the rows in dispute, and sums the loss of those that it drops.
 
+    If `sparing`, a block is copied only if the copy is well under its own size.
+    """
 
-def _dropping(
-    gap: float, sparing: bool
-) -> Callable[[Block], tuple[Block, tuple[Standing, Floats]]]:
-    """If `sparing`, a block is copied only if that takes well under its own size."""
-    return partial(_keep_disputed, gap, Compactor(), 0.55 if sparing else math.inf)
+    def __init__(self, epsilon: float, sparing: bool) -> None:
+        self._unpatched = as_patches([], epsilon, Bounds())
+        self._compactor = Compactor()
+        self._largest_share = 0.55 if sparing else math.inf
 
-
-def _keep_disputed(
-    gap: float, compactor: Compactor, largest_copy: float, block: Block
-) -> tuple[Block, tuple[Standing, Floats]]:
-    pair, labels = [block.score(0), block.score(1)], block.labels()
-    disputed = np.empty(block.rows, np.bool_)
-    count, *loss = _mark_disputed(pair[0], pair[1], labels, block.weights(), gap, disputed)
-    kept = converted = block.replace(raw_scores=pair, raw_labels=labels)
-    if 8 * count * len(block.numeric_pieces()) <= largest_copy * (block.nbytes or 1):
-        block = kept = compactor.keep(converted, disputed, int(count))
-    standing = _standing(gap, kept)
-    return block, (standing, np.maximum(loss - standing.loss, 0))
-
-
-@summing_kernel
-def _add_up(first: Floats, second: Floats, labels: Floats, weights: Floats, gap: float) -> Floats:
-    count = above = below = loss_first = loss_second = 0.0
-    above_first = above_second = below_first = below_second = 0.0
-    for row in range(len(first)):
-        difference = first[row] - second[row]
-        error_first, error_second = labels[row] - first[row], labels[row] - second[row]
-        weight = weights[row]
-        weight_above = weight if difference > gap else 0.0
-        weight_below = weight if difference < -gap else 0.0
-        count += 1.0 if abs(difference) > gap else 0.0
-        above += weight_above
-        below += weight_below
-        above_first += weight_above * error_first
-        above_second += weight_above * error_second
-        below_first += weight_below * error_first
-        below_second += weight_below * error_second
-        loss_first += weight * error_first**2
-        loss_second += weight * error_second**2
-    sums = np.empty(9)
-    sums[0], sums[1], sums[2], sums[7], sums[8] = count, above, below, loss_first, loss_second
-    sums[3], sums[4], sums[5], sums[6] = above_first, above_second, below_first, below_second
-    return sums
-
-
-@summing_kernel
-def _mark_disputed(
-    first: Floats,
-    second: Floats,
-    labels: Floats,
-    weights: Floats,
-    gap: float,
-    disputed: NDArray[np.bool_],
-) -> tuple[float, float, float]:
-    count = loss_first = loss_second = 0.0
-    for row in range(len(first)):
-        apart = abs(first[row] - second[row]) > gap
-        disputed[row] = apart
-        count += 1.0 if apart else 0.0
-        loss_first += weights[row] * (labels[row] - first[row]) ** 2
-        loss_second += weights[row] * (labels[row] - second[row]) ** 2
-    return count, loss_first, loss_second
+    def __call__(
+        self, block: Block, in_floats: Block | None = None
+    ) -> tuple[Block, tuple[Standing, Floats]]:
+        in_floats = in_floats or block.in_floats()
+        disputed, loss = find_disputed(in_floats, self._unpatched.limits[0])
+        if len(disputed) * kept_row_bytes(block) <= self._largest_share * (block.nbytes or 1):
+            block = in_floats = self._compactor.keep(block, in_floats, disputed)
+        standing = self._unpatched.standing(in_floats)
+        return block, (standing, np.maximum(loss - standing.loss, 0))

@@ -8,10 +8,9 @@ import numpy as np
 from msgspec import Struct
 
 from concilia.data.inputs import Bounds
-from concilia.data.kernels import Floats, floats, kernel
+from concilia.data.kernels import Floats
 from concilia.data.settings import GAP_SLACK
-
-_CHUNK = 1024  # Rows that stay in the first-level cache while every patch passes over them.
+from concilia.reconcile.pair_loops import Patches
 
 
 class Round(Struct, frozen=True):
@@ -41,66 +40,21 @@ class Match(Struct, frozen=True, dict=True):
         return self.rounds[-1] if self.rounds else self
 
     @cached_property
-    def _patches(self) -> Floats:
-        return as_patches(self.rounds)
+    def _patches(self) -> Patches:
+        return as_patches(self.rounds, self.epsilon, self.bounds)
 
     def replay(self, first: Floats, second: Floats, out: Floats | None = None) -> Floats:
         """Both models after the patches, as a (2, rows) array."""
-        return patch(first, second, self._patches, self.epsilon, self.bounds, out)
+        return self._patches.apply(first, second, out)
 
     def path(self, first: float, second: float) -> Floats:
         """One row's two scores before the first round and after each, as (rounds + 1, 2)."""
         path = [np.array([[first], [second]])]
-        for one in self._patches:
-            path.append(patch(path[-1][0], path[-1][1], one[np.newaxis], self.epsilon, self.bounds))
+        for round_ in self.rounds:
+            path.append(as_patches([round_], self.epsilon, self.bounds).apply(*path[-1]))
         return np.array(path)[:, :, 0]
 
 
-def as_patches(rounds: Sequence[Round]) -> Floats:
-    return np.array([(r.above, r.patched, r.shift) for r in rounds], np.float64).reshape(-1, 3)
-
-
-def patch(
-    first: Floats,
-    second: Floats,
-    patches: Floats,
-    epsilon: float,
-    bounds: Bounds,
-    out: Floats | None = None,
-) -> Floats:
-    out = np.empty((2, len(first))) if out is None else out
-    limits = epsilon * GAP_SLACK, float(bounds.low), float(bounds.high)
-    _patch(floats(first), floats(second), floats(patches), *limits, out[0], out[1])
-    return out
-
-
-@kernel
-def _patch(
-    first: Floats,
-    second: Floats,
-    patches: Floats,
-    gap: float,
-    low: float,
-    high: float,
-    new_first: Floats,
-    new_second: Floats,
-) -> None:
-    for start in range(0, len(first), _CHUNK):
-        stop = start + _CHUNK
-        old, pair = (
-            (first[start:stop], second[start:stop]),
-            (new_first[start:stop], new_second[start:stop]),
-        )
-        for model in range(2):
-            source, target = old[model], pair[model]
-            for row in range(len(source)):
-                target[row] = source[row]
-        for index in range(len(patches)):
-            above, patched, shift = patches[index, 0], int(patches[index, 1]), patches[index, 2]
-            moved, other = pair[patched], pair[1 - patched]
-            sign = 1.0 if above == patched else -1.0
-            for row in range(len(moved)):
-                # Adding zero is faster than the masked store that a plain `if` compiles to.
-                score = moved[row] + (shift if sign * (moved[row] - other[row]) > gap else 0.0)
-                score = score if score > low else low
-                moved[row] = score if score < high else high
+def as_patches(rounds: Sequence[Round], epsilon: float, bounds: Bounds) -> Patches:
+    table = np.array([(r.above, r.patched, r.shift) for r in rounds], np.float64).reshape(-1, 3)
+    return Patches(table, (epsilon * GAP_SLACK, float(bounds.low), float(bounds.high)))
