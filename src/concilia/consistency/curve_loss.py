@@ -24,7 +24,9 @@ _STIFFNESS = 5.0  # How much more a fall of a curve costs than an error of the s
 def arrange(axis: Axis, block: Block) -> Block:
     """The block with positions for scores, and its rows in runs."""
     positions = axis.place(block.score(0))
-    order = _in_runs(positions, block.cell, axis.edges, len(block.cells))
+    runs, order = np.empty((2, block.rows), np.int32)
+    places = np.zeros(len(block.cells) * len(axis.edges), np.int32)
+    _sort_into_runs(positions, block.cell, axis.edges, runs, places, order)
     return block.replace(raw_scores=[positions]).take(order)
 
 
@@ -44,7 +46,8 @@ class CurveLoss:
         link = axis.logistic, float(axis.bounds.low), float(axis.bounds.high), float(self.scale)
         basis = floats(self.basis[:features].T / self.scale)
         sums = np.zeros((len(block.cells), 3 * features + features * (features + 1) // 2))
-        loss = _add_runs(rows, axis.edges, axis.origins, floats(shapes), basis, link, sums)
+        room = np.empty(12), np.empty(features)
+        loss = _add_runs(rows, axis.edges, axis.origins, floats(shapes), basis, link, *room, sums)
         score, observed, expected = sums.T[: 3 * features].reshape(3, features, len(block.cells))
         return CellSums(loss, score, sums.T[3 * features :], observed, expected)
 
@@ -77,10 +80,10 @@ def _segment(position: float, edges: Floats) -> int:
 
 
 @kernel
-def _in_runs(positions: Floats, cell: Index, edges: Floats, cells: int) -> Index:
-    """The order of the rows, by a counting sort."""
-    runs, order = np.empty(len(cell), np.int32), np.empty(len(cell), np.int32)
-    next_place = np.zeros(cells * len(edges), np.int32)
+def _sort_into_runs(
+    positions: Floats, cell: Index, edges: Floats, runs: Index, next_place: Index, order: Index
+) -> None:
+    """Write the `order` of the rows, by a counting sort."""
     for row in range(len(cell)):
         runs[row] = cell[row] * len(edges) + _segment(positions[row], edges)
         next_place[runs[row] + 1] += 1
@@ -89,7 +92,6 @@ def _in_runs(positions: Floats, cell: Index, edges: Floats, cells: int) -> Index
     for row in range(len(cell)):
         order[next_place[runs[row]]] = row
         next_place[runs[row]] += 1
-    return order
 
 
 @kernel
@@ -100,10 +102,11 @@ def _add_runs(
     curves: Floats,
     basis: Floats,
     link: Link,
+    moments: Floats,
+    moves: Floats,
     sums: Floats,
 ) -> float:
     positions, cell, features = rows[0], rows[3], basis.shape[1]
-    moments, moves = np.empty(12), np.empty(features)
     row, total = 0, 0.0
     while row < len(cell):
         place, own = cell[row], _segment(positions[row], edges)

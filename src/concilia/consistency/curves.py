@@ -73,14 +73,21 @@ class Axis(Struct, frozen=True, dict=True):
     def bend(self, positions: Floats, cell: Index, shapes: Floats) -> Floats:
         """Move each position along the curve of its cell. `shapes` is (1 + segments, cells)."""
         slopes = floats(np.maximum(1 + shapes[1:].T, _FLATTEST))
-        return _bend(positions, cell, self.edges, self.origins, self.middle + shapes[0], slopes)
+        bent = np.empty(len(positions))
+        _bend(positions, cell, self.edges, self.origins, self.middle + shapes[0], slopes, bent)
+        return bent
 
 
 @kernel
 def _bend(
-    positions: Floats, cell: Index, edges: Floats, origins: Floats, levels: Floats, slopes: Floats
-) -> Floats:
-    bent = np.empty(len(positions))
+    positions: Floats,
+    cell: Index,
+    edges: Floats,
+    origins: Floats,
+    levels: Floats,
+    slopes: Floats,
+    bent: Floats,
+) -> None:
     for row in range(len(positions)):
         place, rise = np.uint32(cell[row]), 0.0
         # Every term rises with the position, so rounding cannot swap two rows of a cell.
@@ -88,4 +95,3 @@ def _bend(
             within = min(max(positions[row], edges[segment]), edges[segment + 1])
             rise += slopes[place, segment] * (within - origins[segment])
         bent[row] = levels[place] + rise
-    return bent

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from concilia.data.groups import Grouping
-from concilia.data.kernels import Floats, Ints, kernel
+from concilia.data.kernels import Floats, Ints
 
 # The variances tried for a term, in units of the sampling variance of its best-measured group.
 _GRID = np.append(0.0, np.logspace(-1, 7, 25))
@@ -43,7 +43,7 @@ def unexplained_variances(grouping: Grouping, evidence: Evidence, caution: float
     rivals = np.arange(1, len(score) + 1)[:, np.newaxis] * orders.searchsorted(orders, "right")
     # However small the caution, very many rivals must not let through more than a few by chance.
     hurdles = np.maximum(caution * (0.5 + np.log(rivals)), np.log(rivals) - 2.5)
-    by_term = _variances_of_terms(squared_z, precision, edges, hurdles, _GRID)
+    by_term = _variances_of_terms(squared_z, precision, edges, hurdles)
     # Where many columns shift the labels, the rest probably do too, if only a little.
     if (columns := np.sort(by_term[0, orders == 1])).size:
         upper_quartile = np.interp(0.75 * (len(columns) - 1), np.arange(len(columns)), columns)
@@ -54,56 +54,36 @@ def unexplained_variances(grouping: Grouping, evidence: Evidence, caution: float
     return shared + ratio(np.maximum(squared_z - chance, 0), precision)
 
 
-@kernel
 def _variances_of_terms(
-    squared_z: Floats, precision: Floats, edges: Ints, hurdles: Floats, grid: Floats
+    squared_z: Floats, precision: Floats, edges: Ints, hurdles: Floats
 ) -> Floats:
-    variances, gains = np.zeros(hurdles.shape), np.empty(len(grid))
-    for feature in range(len(hurdles)):
-        for term in range(len(edges) - 1):
-            groups = slice(edges[term], edges[term + 1])
-            finest = _gains(squared_z[feature, groups], precision[feature, groups], grid, gains)
-            if finest > 0:
-                variances[feature, term] = (
-                    _least_plausible(grid, gains, hurdles[feature, term]) / finest
-                )
-    return variances
-
-
-@kernel
-def _gains(squared_z: Floats, precision: Floats, grid: Floats, gains: Floats) -> float:
-    """Write what each variance of the grid gains in log-likelihood; return the top precision.
-
-    A term's groups share no rows, so under a variance v their z-scores are independent normals
-    of variance 1 + v·precision.
+    """By feature and term. A term's groups share no rows, so under a variance v their z-scores
+    are independent normals of variance 1 + v·precision.
     """
-    finest = 0.0
-    for group in range(len(precision)):
-        finest = max(finest, precision[group])
-    for point in range(len(grid)):
-        gains[point] = 0.0
-        for group in range(len(precision)):
-            extra = grid[point] * precision[group] / finest
-            gains[point] += (squared_z[group] * extra / (1 + extra) - math.log(1 + extra)) / 2
-    return finest
+    finest = np.maximum.reduceat(precision, edges[:-1], axis=1)
+    extra = ratio(precision, finest.repeat(np.diff(edges), axis=1))[..., np.newaxis] * _GRID
+    doubled = squared_z[..., np.newaxis] * extra / (1 + extra) - np.log(1 + extra)
+    gains = np.add.reduceat(doubled, edges[:-1], axis=1) / 2  # In log-likelihood.
+    return ratio(
+        _least_plausible(gains.reshape(-1, len(_GRID)), hurdles.ravel()).reshape(hurdles.shape),
+        finest,
+    )
 
 
-@kernel
-def _least_plausible(grid: Floats, gains: Floats, hurdle: float) -> float:
-    """Zero, unless the best variance gains more than the hurdle.
+def _least_plausible(gains: Floats, hurdles: Floats) -> Floats:
+    """For each row of gains: zero, unless the best variance gains more than the hurdle.
 
     Then it is the least variance that falls short of the best by hurdle²/gain, which moves from
     zero to the maximum likelihood as the gain grows.
     """
-    best = hurdle
-    for point in range(len(grid)):
-        best = max(best, gains[point])
-    enough = best - hurdle**2 / best
-    for point in range(1, len(grid)):
-        if best > hurdle and gains[point] >= enough:
-            back = (gains[point] - enough) / (gains[point] - gains[point - 1])
-            return grid[point] - back * (grid[point] - grid[point - 1])
-    return 0.0
+    variances, best = np.zeros(len(gains)), gains.max(axis=1)
+    passed = np.flatnonzero(best > hurdles)
+    enough = best[passed] - hurdles[passed] ** 2 / best[passed]
+    point = 1 + (gains[passed, 1:] >= enough[:, np.newaxis]).argmax(axis=1)
+    reached, before = gains[passed, point], gains[passed, point - 1]
+    back = (reached - enough) / (reached - before)
+    variances[passed] = _GRID[point] - back * (_GRID[point] - _GRID[point - 1])
+    return variances
 
 
 def ratio(above: Floats | float, below: Floats) -> Floats:

@@ -63,7 +63,9 @@ class GroupShifts(Struct, frozen=True):
                 )
         else:
             total = block.cells.effects(self._by_group(block.cells.layout.groups))
-        return _shift_and_clip(floats(scores), block.cell, total, low, high, float(self.doubt))
+        out = np.empty(len(scores))
+        _shift_and_clip(floats(scores), block.cell, total, low, high, float(self.doubt), out)
+        return out
 
     def steps(self, score: float, row: Block, grouping: Grouping) -> Iterator[Step]:
         """What `apply` does to a block of one row."""
@@ -186,12 +188,16 @@ def _add_errors(
 
 @kernel
 def _shift_and_clip(
-    scores: Floats, cell: Index, shifts: Floats, low: Floats, high: Floats, doubt: float
-) -> Floats:
-    out = np.empty(len(scores))
+    scores: Floats,
+    cell: Index,
+    shifts: Floats,
+    low: Floats,
+    high: Floats,
+    doubt: float,
+    out: Floats,
+) -> None:
     for row in range(len(scores)):
         place = np.uint32(cell[row])
         out[row] = min(max(scores[row] + shifts[place], low[place]), high[place])
         if doubt:
             out[row] = min(max(out[row], doubt * scores[row]), 1 - doubt * (1 - scores[row]))
-    return out

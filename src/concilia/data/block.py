@@ -38,7 +38,9 @@ class Block(Struct, frozen=True, kw_only=True):
         """Every model's scores, as a (models, rows) array."""
         if isinstance(self.raw_scores, np.ndarray):
             if is_row_major(self.raw_scores):
-                return floats(_transpose(floats(self.raw_scores.T)))
+                by_model = np.empty(self.raw_scores.shape)
+                _transpose(floats(self.raw_scores.T), by_model)
+                return floats(by_model)
             return floats(self.raw_scores)
         if len(self.raw_scores) == 1:
             return self.score(0)[np.newaxis]
@@ -54,6 +56,10 @@ class Block(Struct, frozen=True, kw_only=True):
         if self.raw_weights is None:
             return _ones(self.rows.bit_length())[: self.rows]
         return floats(self.raw_weights)
+
+    def given_weights(self) -> Floats | None:
+        """For a kernel that is worth compiling apart for unweighted rows, to read a column less."""
+        return None if self.raw_weights is None else self.weights()
 
     def extra(self, name: str) -> Floats:
         return floats(self.raw_extras[name])
@@ -121,16 +127,12 @@ def is_row_major(scores: Any) -> bool:
 
 
 @kernel
-def _transpose(by_row: Floats) -> Floats:
-    rows, models = by_row.shape
-    out = np.empty((models, rows))
-    for first in range(0, rows, 32):  # Few enough rows to stay in the first-level cache.
-        source = by_row[first : first + 32]
-        for model in range(models):
-            target = out[model, first : first + 32]
-            for row in range(len(target)):
-                target[row] = source[row, model]
-    return out
+def _transpose(by_row: Floats, by_model: Floats) -> None:
+    for first in range(0, len(by_row), 32):  # Few enough rows to stay in the first-level cache.
+        start, stop = np.uint64(first), np.uint64(min(first + 32, len(by_row)))
+        for model in range(len(by_model)):
+            for row in range(start, stop):
+                by_model[model, row] = by_row[row, model]
 
 
 def _bytes_in(piece: Piece) -> int:

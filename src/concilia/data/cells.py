@@ -45,7 +45,7 @@ class Cells:
     def totals(self, by_cell: Floats) -> Floats:
         """Add up (cells,) or (m, cells) values by group, to (groups,) or (m, groups)."""
         by_group = np.zeros((len(np.atleast_2d(by_cell)), self.layout.groups + 1))
-        _add_to_groups(*self._arguments(), floats(np.atleast_2d(by_cell)), by_group)
+        _add_to_groups(*self._arguments(), self._room(), floats(np.atleast_2d(by_cell)), by_group)
         return by_group[:, :-1].reshape(*by_cell.shape[:-1], -1)
 
     def effects(self, by_group: Floats) -> Floats:
@@ -54,7 +54,7 @@ class Cells:
         padded = np.zeros((len(values), self.layout.groups + 1))
         padded[:, :-1] = values
         by_cell = np.zeros((len(values), len(self)))
-        _add_to_cells(*self._arguments(), padded, by_cell)
+        _add_to_cells(*self._arguments(), self._room(), padded, by_cell)
         return by_cell.reshape(*by_group.shape[:-1], len(self))
 
     def members(self) -> Index:
@@ -68,9 +68,13 @@ class Cells:
         """Which cells lie in one group."""
         slot = np.argmax(self.layout.group_of_slot == group)
         term = int(np.searchsorted(self.layout.offsets, slot, side="right")) - 1
-        groups = np.empty(len(self), np.int32)
+        groups = self._room()
         _find_groups(*self._arguments(), term, groups)
         return groups == group
+
+    def _room(self) -> Index:
+        """For one term's group of each cell."""
+        return np.empty(len(self), np.int32)
 
     def _arguments(self) -> tuple[Codes, Index, Index, Index, Index]:
         layout = self.layout
@@ -108,10 +112,10 @@ def _add_to_groups(
     strides: Index,
     offsets: Index,
     group_of_slot: Index,
+    groups: Index,
     by_cell: Floats,
     by_group: Floats,
 ) -> None:
-    groups = np.empty(codes.shape[1], np.int32)
     for term in range(len(attributes)):
         _find_groups(codes, attributes, strides, offsets, group_of_slot, term, groups)
         for series in range(len(by_cell)):
@@ -127,10 +131,10 @@ def _add_to_cells(
     strides: Index,
     offsets: Index,
     group_of_slot: Index,
+    groups: Index,
     by_group: Floats,
     by_cell: Floats,
 ) -> None:
-    groups = np.empty(codes.shape[1], np.int32)
     for term in range(len(attributes)):
         _find_groups(codes, attributes, strides, offsets, group_of_slot, term, groups)
         for series in range(len(by_cell)):

@@ -250,7 +250,9 @@ def _scale(bounds: Bounds, labels: Moments | None, blocks: Blocks) -> float:
     if 0 < bounds.high - bounds.low < math.inf:
         return bounds.high - bounds.low
     if labels is None:
-        labels = blocks.sum(lambda block: Moments.of(block.scores().mean(axis=0), block.weights()))
+        labels = blocks.sum(
+            lambda block: Moments.of(block.scores().mean(axis=0), block.given_weights())
+        )
     return labels.scale
 
 

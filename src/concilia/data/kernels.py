@@ -18,12 +18,13 @@ def kernel(function: Function) -> Function:
     """Compile on first use, to run without the GIL.
 
     The disk cache does not notice edits in other files, so a kernel calls only kernels of its own.
+    It is handed its outputs, because making or slicing an array in one is slow to compile.
     """
     return _compile(function, fastmath=False)
 
 
 def summing_kernel(function: Function) -> Function:
-    """Like `kernel`, but free to reorder additions, so that sums use vector instructions."""
+    """Like `kernel`, but free to reorder additions and fuse them with products, for speed."""
     return _compile(function, fastmath={"reassoc", "nsz", "contract"})
 
 
@@ -49,10 +50,14 @@ def floats(values: Any) -> Floats:
     return view
 
 
-@kernel
 def add_by(index: NDArray[np.int32], values: Floats, size: int) -> Floats:
     """The sum of `values` for each `index` below `size`: `np.bincount` without its copies."""
     totals = np.zeros(size)
+    _add_at(index, values, totals)
+    return totals
+
+
+@kernel
+def _add_at(index: NDArray[np.int32], values: Floats, totals: Floats) -> None:
     for row in range(len(index)):
         totals[np.uint32(index[row])] += values[row]
-    return totals

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from concilia.data.attributes import Tally
 from concilia.data.block import Block, Piece, is_row_major
@@ -56,8 +57,17 @@ class Moments:
     whole: bool = True  # Whether every value is a whole number.
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats) -> "Moments":
-        return cls(*_moments(floats(values), weights)) if len(values) else cls()
+    def of(cls, values: Floats, weights: Floats | None) -> "Moments":
+        if not len(values):
+            return cls()
+        # A row without weight may hold anything, so it makes a poor origin.
+        origin = float(values[0 if weights is None or weights[0] else weights.argmax()])
+        weight, squared_weight, first, second, fractions = _powers(floats(values), weights, origin)
+        if weight == 0:
+            return cls(whole=fractions == 0)
+        mean = first / weight
+        variance = max(0.0, second / weight - mean * mean)
+        return cls(weight, squared_weight, origin + mean, variance, fractions == 0)
 
     def __add__(self, other: "Moments") -> "Moments":
         weight = self.weight + other.weight
@@ -135,7 +145,7 @@ def survey_of(roles: Roles, block: Block, classes: list[str]) -> Survey | None:
     return Survey(
         block.rows,
         Ranges.of(columns),
-        Moments.of(labels, weights),
+        Moments.of(labels, None if roles.weight is None else weights),
         classes,
         int(not complementary),
         tuple(
@@ -202,42 +212,30 @@ def _ends_by_column(matrix: Floats) -> Floats:
     )
 
 
-@kernel
 def _ends(values: Floats) -> Floats:
+    return np.array(_extreme_bits(values.view(np.int64))).view(np.float64)[:, np.newaxis]
+
+
+@kernel
+def _extreme_bits(bits: NDArray[np.int64]) -> tuple[int, int]:
     # With the negatives' bits flipped, floats sort as integers, whose minimum and maximum use
     # vector instructions. NaN sorts beyond infinity, so this finds it too.
-    bits, magnitude = values.view(np.int64), 0x7FFFFFFFFFFFFFFF
+    magnitude = 0x7FFFFFFFFFFFFFFF
     low, high = magnitude, -magnitude - 1
     for row in range(len(bits)):
         key = bits[row] ^ magnitude if bits[row] < 0 else bits[row]
-        low, high = min(low, key), max(high, key)
-    ends = np.empty((2, 1), np.int64)
-    ends[0, 0] = low ^ magnitude if low < 0 else low
-    ends[1, 0] = high ^ magnitude if high < 0 else high
-    return ends.view(np.float64)
+        low, high = key if key < low else low, key if key > high else high
+    return low ^ magnitude if low < 0 else low, high ^ magnitude if high < 0 else high
 
 
 @summing_kernel
-def _moments(values: Floats, weights: Floats) -> tuple[float, float, float, float, bool]:
+def _powers(values: Floats, weights: Floats | None, origin: float) -> tuple[float, ...]:
     weight = squared_weight = first = second = fractions = 0.0
-    counted = 0  # A row without weight may hold anything, so it makes a poor origin.
-    while counted < len(values) - 1 and weights[counted] == 0:
-        counted += 1
-    origin = values[counted]
     for row in range(len(values)):
-        offset = values[row] - origin
-        weight += weights[row]
-        squared_weight += weights[row] * weights[row]
-        first += weights[row] * offset
-        second += weights[row] * offset * offset
+        offset, own = values[row] - origin, 1.0 if weights is None else weights[row]
+        weight += own
+        squared_weight += own * own
+        first += own * offset
+        second += own * offset * offset
         fractions += values[row] - np.floor(values[row])
-    if weight == 0:
-        return 0.0, 0.0, 0.0, 0.0, fractions == 0
-    mean = first / weight
-    return (
-        weight,
-        squared_weight,
-        origin + mean,
-        max(0.0, second / weight - mean**2),
-        fractions == 0,
-    )
+    return weight, squared_weight, first, second, fractions

@@ -144,11 +144,13 @@ def _cross_fit(table: Table, missing: list[str], fitting: CrossFitting) -> dict[
 
 def _arm_totals(block: Block) -> Floats:
     """Each arm's weight, and its weighted outcomes."""
-    return _add_by_arm(block.extra("treatment"), block.labels(), block.weights())
+    return np.array(_add_by_arm(block.extra("treatment"), block.labels(), block.weights()))
 
 
 @summing_kernel
-def _add_by_arm(treatment: Floats, outcome: Floats, weights: Floats) -> Floats:
+def _add_by_arm(
+    treatment: Floats, outcome: Floats, weights: Floats
+) -> tuple[tuple[float, float], ...]:
     control = treated = control_outcome = treated_outcome = 0.0
     for row in range(len(outcome)):
         with_it = weights[row] * treatment[row]
@@ -156,14 +158,7 @@ def _add_by_arm(treatment: Floats, outcome: Floats, weights: Floats) -> Floats:
         control, treated = control + without, treated + with_it
         control_outcome += without * outcome[row]
         treated_outcome += with_it * outcome[row]
-    totals = np.empty((2, 2))
-    totals[0, 0], totals[0, 1], totals[1, 0], totals[1, 1] = (
-        control,
-        treated,
-        control_outcome,
-        treated_outcome,
-    )
-    return totals
+    return (control, treated), (control_outcome, treated_outcome)
 
 
 def _require(table: Table, role: str, is_bad: Any, what: str, pos_label: Any) -> None:

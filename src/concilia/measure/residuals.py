@@ -6,7 +6,7 @@ import numpy as np
 
 from concilia.data.block import Block
 from concilia.data.cells import Index
-from concilia.data.factors import number_keys
+from concilia.data.factors import Keys, number_keys
 from concilia.data.kernels import Floats, floats, kernel
 from concilia.measure.tables import cells_of, to_groups
 
@@ -74,7 +74,8 @@ def by_range(cuts: Floats, groups: int, block: Block) -> Floats:
     cell, _ = cells_of(block)
     ranges = len(cuts) + 1
     # Only the pairs of a cell and a range that occur, which are never more than the rows.
-    keys = _cell_and_range(cell, block.score(0), floats(cuts))
+    keys = cell.astype(np.uint64) * np.uint64(ranges)
+    _add_range(block.score(0), floats(cuts), keys)
     pair, first_rows = number_keys(keys)
     by_pair = _by_cell(block, pair, len(first_rows))
     cell_of_pair, range_of_pair = np.divmod(keys[first_rows].astype(np.intp), ranges)
@@ -111,11 +112,8 @@ def _add_powers(scores: Floats, labels: Floats, weights: Floats, cell: Index, su
 
 
 @kernel
-def _cell_and_range(cell: Index, scores: Floats, cuts: Floats) -> np.ndarray:
-    keys = np.empty(len(cell), np.uint64)
-    for row in range(len(cell)):
-        keys[row] = cell[row] * (len(cuts) + 1)
-    for cut in cuts:
-        for row in range(len(cell)):
+def _add_range(scores: Floats, cuts: Floats, keys: Keys) -> None:
+    for place in range(len(cuts)):
+        cut = cuts[place]
+        for row in range(len(keys)):
             keys[row] += np.uint64(scores[row] > cut)
-    return keys

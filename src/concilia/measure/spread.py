@@ -77,7 +77,7 @@ class Ruler:
     def measure(self, scores: Floats, start: int, stop: int) -> Floats:
         """The lowest score, highest score, variance and capacity of some rows."""
         values = np.empty((4, stop - start))
-        _ends_and_variance(scores, start, values)
+        _ends_and_variance(scores, start, *values)
         if self.probabilities:
             capacity(values[0], values[1], values[3])
         else:
@@ -103,27 +103,26 @@ def spread_of(ruler: Ruler, scale: float, block: Block, scores: Floats) -> Sprea
 
 
 @kernel
-def _ends_and_variance(scores: Floats, offset: int, out: Floats) -> None:
+def _ends_and_variance(
+    scores: Floats, offset: int, low: Floats, high: Floats, squares: Floats, total: Floats
+) -> None:
     # Scores are taken from the first model's, so that a large common part costs no precision.
-    models, total = len(scores), np.empty(_TILE)
-    for start in range(0, out.shape[1], _TILE):
-        stop = min(start + _TILE, out.shape[1])
-        low, high, squares = out[0, start:stop], out[1, start:stop], out[2, start:stop]
-        first = scores[0, offset + start : offset + stop]
-        for row in range(len(first)):
-            low[row] = high[row] = first[row]
+    share, skipped = 1 / len(scores), np.uint64(offset)
+    for tile in range(0, len(low), _TILE):
+        start, stop = np.uint64(tile), np.uint64(min(tile + _TILE, len(low)))
+        for row in range(start, stop):
+            low[row] = high[row] = scores[0, skipped + row]
             total[row] = squares[row] = 0.0
-        for model in range(1, models):
-            column = scores[model, offset + start : offset + stop]
-            for row in range(len(first)):
-                score = column[row]
+        for model in range(1, len(scores)):
+            for row in range(start, stop):
+                score = scores[model, skipped + row]
                 low[row], high[row] = min(low[row], score), max(high[row], score)
-            for row in range(len(first)):
-                gap = column[row] - first[row]
+            for row in range(start, stop):
+                gap = scores[model, skipped + row] - scores[0, skipped + row]
                 total[row] += gap
                 squares[row] += gap * gap
-        for row in range(len(first)):
-            squares[row] = (squares[row] - total[row] ** 2 * (1 / models)) * (1 / models)
+        for row in range(start, stop):
+            squares[row] = (squares[row] - total[row] * total[row] * share) * share
 
 
 @kernel

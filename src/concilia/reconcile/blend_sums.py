@@ -1,5 +1,6 @@
 """The blend on rows: its value, and the sums of products from which it is solved."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,9 @@ class Blend(Struct, frozen=True):
     intercept: float
 
     def weighted_sum(self, block: Block) -> Floats:
-        return _weighted_sum(block.scores(), floats(self.weights))
+        total = np.zeros(block.rows)
+        _add_weighted(block.scores(), floats(self.weights), total)
+        return total
 
 
 class Products(NamedTuple):
@@ -30,52 +33,55 @@ class Products(NamedTuple):
 
 def products(columns: Floats, origin: Floats, target: Floats, weights: Floats) -> Products:
     size = len(columns) + 2
-    padded, tilt_noise = _products(floats(columns), floats(origin), floats(target), weights)
+    tiled = (size + 2) // 3 * 3  # Padded with zeros to whole tiles.
+    padded, tilt_noise = np.zeros((tiled, tiled)), np.zeros(len(columns))
+    rows = floats(columns), floats(origin), floats(target), weights
+    _add_products(*rows, np.zeros((tiled, _CHUNK)), padded, tilt_noise)
     lower = np.tril(padded[:size, :size])
     return Products(lower + np.tril(lower, -1).T, tilt_noise)
 
 
 @kernel
-def _weighted_sum(scores: Floats, weights: Floats) -> Floats:
-    out = np.zeros(scores.shape[1])
-    for start in range(0, len(out), 8 * _CHUNK):
-        rows = slice(start, start + 8 * _CHUNK)
-        total = out[rows]
-        for model, weight in enumerate(weights):
-            score = scores[model, rows]
-            for row in range(len(total) if weight else 0):
-                total[row] += weight * score[row]
-    return out
+def _add_weighted(scores: Floats, weights: Floats, total: Floats) -> None:
+    for first in range(0, len(total), 8 * _CHUNK):
+        start, stop = np.uint64(first), np.uint64(min(first + 8 * _CHUNK, len(total)))
+        for model in range(len(weights)):
+            weight = weights[model]
+            if weight:
+                for row in range(start, stop):
+                    total[row] += weight * scores[model, row]
 
 
 @summing_kernel
-def _products(
-    columns: Floats, origin: Floats, target: Floats, weights: Floats
-) -> tuple[Floats, Floats]:
-    count = len(columns)
-    size = (count + 4) // 3 * 3  # Padded with zeros to whole tiles.
-    sums, tilt_noise, chunk = np.zeros((size, size)), np.zeros(count), np.zeros((size, _CHUNK))
-    aims, roots = chunk[count], chunk[count + 1]
-    for start in range(0, len(weights), _CHUNK):
-        rows = slice(start, start + _CHUNK)
-        weight, zero, aim = weights[rows], origin[rows], target[rows]
-        for row in range(len(weight)):
-            roots[row] = np.sqrt(weight[row])
-            aims[row] = roots[row] * aim[row]
-        for column in range(count):
-            values, scaled, tilt = columns[column, rows], chunk[column], 0.0
-            for row in range(len(values)):
-                scaled[row] = offset = roots[row] * (values[row] - zero[row])
+def _add_products(
+    columns: Floats,
+    origin: Floats,
+    target: Floats,
+    weights: Floats,
+    chunk: Floats,
+    sums: Floats,
+    tilt_noise: Floats,
+) -> None:
+    aims, roots = chunk[len(columns)], chunk[len(columns) + 1]
+    for first in range(0, len(weights), _CHUNK):
+        start, rows = np.uint64(first), np.uint64(min(_CHUNK, len(weights) - first))
+        for row in range(rows):
+            roots[row] = root = math.sqrt(weights[start + row])
+            aims[row] = root * target[start + row]
+        for column in range(len(columns)):
+            tilt = 0.0
+            for row in range(rows):
+                offset = roots[row] * (columns[column, start + row] - origin[start + row])
+                chunk[column, row] = offset
                 tilt += (offset * (offset + aims[row])) ** 2
             tilt_noise[column] += tilt
-        for first in range(0, size, 3):
-            for second in range(0, first + 1, 3):
-                _add_tile(chunk, len(weight), first, second, sums)
-    return sums, tilt_noise
+        for i in range(0, len(sums), 3):
+            for j in range(0, i + 1, 3):
+                _add_tile(chunk, rows, i, j, sums)
 
 
 @summing_kernel
-def _add_tile(chunk: Floats, rows: int, i: int, j: int, sums: Floats) -> None:
+def _add_tile(chunk: Floats, rows: np.uint64, i: int, j: int, sums: Floats) -> None:
     """Nine products from six columns, so that arithmetic and not loading sets the pace."""
     ax = ay = az = bx = by = bz = cx = cy = cz = 0.0
     for row in range(rows):

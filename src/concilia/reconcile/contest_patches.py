@@ -56,7 +56,9 @@ class PatchedBlend(Struct, frozen=True):
 
     def clip(self, values: Floats, before: Floats) -> Floats:
         limits = float(self.bounds.low), float(self.bounds.high), float(self.doubt)
-        return floats(_clip(floats(values), floats(before), *limits))
+        clipped = np.empty(len(values))
+        _clip(floats(values), floats(before), *limits, clipped)
+        return floats(clipped)
 
     def unclipped(self, block: Block, blended: Floats) -> Floats:
         total = blended.copy()
@@ -94,15 +96,15 @@ class PatchedBlend(Struct, frozen=True):
 
 
 @kernel
-def _clip(values: Floats, before: Floats, low: float, high: float, doubt: float) -> Floats:
-    out = np.empty(len(values))
+def _clip(
+    values: Floats, before: Floats, low: float, high: float, doubt: float, out: Floats
+) -> None:
     for row in range(len(values)):
         floor = doubt * before[row] if doubt else low
         ceiling = 1 - doubt * (1 - before[row]) if doubt else high
         raised = values[row] if values[row] > floor else floor
         lowered = raised if raised < ceiling else ceiling
         out[row] = lowered if lowered < high else high  # An average may round to above one.
-    return out
 
 
 @kernel

@@ -28,7 +28,8 @@ def challenge_sums(
     blended = fit.blended(block)
     patched = floats(fit.unclipped(block, blended)) if fit.patches else blended
     clipped = fit.clip(patched, blended) if fit.patches else blended
-    by_row, totals = _row_terms(patched, clipped, labels, weights, binary, 1 / scale)
+    by_row = np.empty((2, block.rows))
+    totals = np.array(_row_terms(patched, clipped, labels, weights, binary, 1 / scale, *by_row))
     mean, _ = fit.rival_and_origin(block, blended, "mean")
     ones, zeros = fit.rival_and_origin(block, blended, "shift")
     sets = [
@@ -47,28 +48,36 @@ def gap_products(
     blended, weights = fit.blended(block), block.weights()
     gaps = floats(fit.gaps(block, blended, challenges))
     sums = products(gaps, np.zeros(block.rows), block.labels() - blended, weights).pairs
-    least = np.array([0.0 if c.rival == "shift" else rounding for c in challenges])
-    return sums, _moved_weights(gaps, weights, least)
+    least = [0.0 if c.rival == "shift" else float(rounding) for c in challenges]
+    return sums, np.array([_moved_weight(weights, *each) for each in zip(gaps, least, strict=True)])
 
 
 def _region_sums(
     block: Block, by_row: Floats, rivals: Floats, origin: Floats, sizes: Floats
 ) -> Floats:
     columns = rivals, origin, by_row[0], by_row[1], block.weights()
-    by_gap = _sums_by_gap(*columns, floats(sizes))
+    by_gap = np.zeros((len(rivals), 2 * sizes.shape[1], 3))
+    _add_by_gap(*columns, floats(sizes), by_gap)
     if block.cell is None:  # The first size is zero, so its two sides make up everyone.
         return np.hstack([by_gap[:, :1] + by_gap[:, 1:2], by_gap])
-    by_cell = _sums_by_cell(*columns, block.cell, len(block.cells))
+    by_cell = np.zeros((len(rivals), len(block.cells), 3))
+    _add_by_cell(*columns, block.cell, by_cell)
     by_group = [block.cells.totals(sums.T).T for sums in by_cell]
     return np.hstack([by_group, by_gap])
 
 
 @summing_kernel
 def _row_terms(
-    patched: Floats, clipped: Floats, labels: Floats, weights: Floats, binary: bool, unit: float
-) -> tuple[Floats, Floats]:
-    by_row, loss, squared_pulls = np.empty((2, len(labels))), 0.0, 0.0
-    pulls, variances = by_row[0], by_row[1]
+    patched: Floats,
+    clipped: Floats,
+    labels: Floats,
+    weights: Floats,
+    binary: bool,
+    unit: float,
+    pulls: Floats,
+    variances: Floats,
+) -> tuple[float, float]:
+    loss = squared_pulls = 0.0
     for row in range(len(labels)):
         weight, score = weights[row], clipped[row]
         pulls[row] = pull = weight * (labels[row] - patched[row])
@@ -76,62 +85,53 @@ def _row_terms(
         variances[row] = (observed + expected) / 2 if binary else observed
         loss += weight * (labels[row] - score) ** 2
         squared_pulls += pull * pull
-    return by_row, np.array([loss, squared_pulls])
-
-
-@kernel
-def _sums_by_gap(
-    rivals: Floats, origin: Floats, pulls: Floats, variances: Floats, weights: Floats, sizes: Floats
-) -> Floats:
-    sums = np.zeros((len(rivals), 2 * sizes.shape[1], 3))
-    for start in range(0, len(origin), _CHUNK):
-        rows = slice(start, start + _CHUNK)
-        shared = origin[rows], pulls[rows], variances[rows], weights[rows]
-        for rival in range(len(rivals)):
-            for place, size in enumerate(sizes[rival]):
-                if size < np.inf:
-                    _add_sides(rivals[rival, rows], *shared, size, sums[rival, 2 * place :])
-    return sums
+    return loss, squared_pulls
 
 
 @summing_kernel
-def _add_sides(
-    rival: Floats,
+def _add_by_gap(
+    rivals: Floats,
     origin: Floats,
     pulls: Floats,
     variances: Floats,
     weights: Floats,
-    size: float,
+    sizes: Floats,
     sums: Floats,
 ) -> None:
-    score_up = curvature_up = noise_up = score_down = curvature_down = noise_down = 0.0
-    for row in range(len(rival)):
-        gap = rival[row] - origin[row]
-        up, down = gap - size, gap + size
-        up, down = up if up > 0 else 0.0, down if down < 0 else 0.0
-        up_squared, down_squared = up * up, down * down
-        score_up += up * pulls[row]
-        score_down += down * pulls[row]
-        curvature_up += up_squared * weights[row]
-        curvature_down += down_squared * weights[row]
-        noise_up += up_squared * variances[row]
-        noise_down += down_squared * variances[row]
-    totals = score_up, curvature_up, noise_up, score_down, curvature_down, noise_down
-    for place, total in enumerate(totals):
-        sums[place // 3, place % 3] += total
+    for first in range(0, len(origin), _CHUNK):
+        start, stop = np.uint64(first), np.uint64(min(first + _CHUNK, len(origin)))
+        for rival in range(len(rivals)):
+            for place in range(sizes.shape[1]):
+                size = sizes[rival, place]
+                if size == np.inf:
+                    continue
+                score_up = curvature_up = noise_up = score_down = curvature_down = noise_down = 0.0
+                for row in range(start, stop):
+                    gap = rivals[rival, row] - origin[row]
+                    up, down = gap - size, gap + size
+                    up, down = up if up > 0 else 0.0, down if down < 0 else 0.0
+                    up_squared, down_squared = up * up, down * down
+                    score_up += up * pulls[row]
+                    score_down += down * pulls[row]
+                    curvature_up += up_squared * weights[row]
+                    curvature_down += down_squared * weights[row]
+                    noise_up += up_squared * variances[row]
+                    noise_down += down_squared * variances[row]
+                totals = score_up, curvature_up, noise_up, score_down, curvature_down, noise_down
+                for term in range(6):
+                    sums[rival, 2 * place + term // 3, term % 3] += totals[term]
 
 
 @kernel
-def _sums_by_cell(
+def _add_by_cell(
     rivals: Floats,
     origin: Floats,
     pulls: Floats,
     variances: Floats,
     weights: Floats,
     cell: Index,
-    cells: int,
-) -> Floats:
-    sums = np.zeros((len(rivals), cells, 3))
+    sums: Floats,
+) -> None:
     for rival in range(len(rivals)):
         scores, own = rivals[rival], sums[rival]
         for row in range(len(scores)):
@@ -139,16 +139,12 @@ def _sums_by_cell(
             own[place, 0] += gap * pulls[row]
             own[place, 1] += gap * gap * weights[row]
             own[place, 2] += gap * gap * variances[row]
-    return sums
 
 
 @summing_kernel
-def _moved_weights(gaps: Floats, weights: Floats, least: Floats) -> Floats:
-    """For each row of `gaps`, the weight of the rows on which it is more than rounding."""
-    sums = np.zeros(len(gaps))
-    for challenge in range(len(gaps)):
-        gap, total = gaps[challenge], 0.0
-        for row in range(len(gap)):
-            total += weights[row] * (abs(gap[row]) > least[challenge])
-        sums[challenge] = total
-    return sums
+def _moved_weight(weights: Floats, gap: Floats, least: float) -> float:
+    """The weight of the rows on which a gap is more than rounding."""
+    total = 0.0
+    for row in range(len(gap)):
+        total += weights[row] * (abs(gap[row]) > least)
+    return total

@@ -61,9 +61,7 @@ def find_disputed(block: Block, gap: float) -> tuple[Rows, Floats]:
 
 
 def _columns(block: Block) -> tuple[Floats, Floats, Floats, Floats | None]:
-    # With None for the weights, numba compiles a loop that reads one column fewer.
-    weights = None if block.raw_weights is None else block.weights()
-    return block.score(0), block.score(1), block.labels(), weights
+    return block.score(0), block.score(1), block.labels(), block.given_weights()
 
 
 @kernel
