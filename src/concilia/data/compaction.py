@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from concilia.data.block import Block, Piece
-from concilia.data.kernels import Floats, floats, kernel
+from concilia.data.kernels import Floats, exact_type, floats, kernel
 
 Rows = NDArray[np.uint32]
 
@@ -32,7 +32,7 @@ class Compactor:
         columns = map(floats, in_floats.numeric_pieces())
 
         def copy(piece: Piece) -> Piece:
-            kept = self._allocate(len(rows), _kept_type(piece))
+            kept = self._allocate(len(rows), exact_type(piece))
             _take(next(columns), rows, kept)
             return kept
 
@@ -49,13 +49,7 @@ class Compactor:
 
 
 def kept_row_bytes(block: Block) -> int:
-    return sum(_kept_type(piece).itemsize for piece in block.numeric_pieces())
-
-
-def _kept_type(piece: Piece) -> np.dtype[Any]:
-    """float32 where that loses nothing, so that the copy of a narrow column stays small."""
-    narrow = isinstance(piece, np.ndarray) and np.can_cast(piece.dtype, np.float32)
-    return np.dtype(np.float32 if narrow else np.float64)
+    return sum(exact_type(piece).itemsize for piece in block.numeric_pieces())
 
 
 @kernel

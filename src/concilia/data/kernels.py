@@ -38,16 +38,22 @@ def _compile(function: Function, fastmath: bool | set[str]) -> Function:
     return cast(Function, compiled)
 
 
-def floats(values: Any) -> Floats:
+def floats(values: Any, dtype: Any = np.float64) -> Floats:
     """A contiguous, read-only float64 view, or a copy where the values are stored otherwise.
 
-    numba compiles again for each layout and type, so every kernel is given just this one.
+    numba compiles again for each layout and type, so kernels are given just this one.
     """
     if type(values) is pl.Series:
         values = values.to_numpy()
-    view = np.ascontiguousarray(values, np.float64).view()
+    view = np.ascontiguousarray(values, dtype).view()
     view.setflags(write=False)
     return view
+
+
+def exact_type(values: Any) -> np.dtype[Any]:
+    """The narrower type of float that loses nothing of a column."""
+    narrow = isinstance(values, np.ndarray) and values.dtype.char in "?bBhHef"
+    return np.dtype(np.float32 if narrow else np.float64)
 
 
 def add_by(index: NDArray[np.int32], values: Floats, size: int) -> Floats:

@@ -64,9 +64,9 @@ class ReconciledSet(Model, frozen=True):
     def fill(self, block: Block, out: Floats) -> None:
         models, member = [*block.scores(), *out], 0
         for pairing in self.pairings:
-            patched = pairing.match.replay(models[pairing.first], models[pairing.second])
+            pair = models[pairing.first], models[pairing.second]
             for kept in pairing.kept:
-                out[member] = patched[kept]
+                pairing.match.patches.apply_to(kept, *pair, out[member])
                 member += 1
 
     def steps(self, row: Block) -> Iterator[Step]:

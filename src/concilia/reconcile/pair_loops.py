@@ -6,7 +6,7 @@ import numpy as np
 
 from concilia.data.block import Block
 from concilia.data.compaction import Rows
-from concilia.data.kernels import Floats, floats, kernel, summing_kernel
+from concilia.data.kernels import Floats, exact_type, floats, kernel, summing_kernel
 
 # Every patch passes over a chunk in the first-level cache while the next chunk is on its way.
 # Rows are counted with unsigned numbers, since an index that may be negative does not vectorise.
@@ -48,20 +48,25 @@ class Patches(NamedTuple):
         _apply(floats(first), floats(second), *self, np.empty((2, _CHUNK)), out[0], out[1])
         return out
 
+    def apply_to(self, model: int, first: Floats, second: Floats, out: Floats) -> None:
+        """Write one of the two after the patches. `out` may be either of them."""
+        outs = (out[:0], out) if model else (out, out[:0])
+        _apply(floats(first), floats(second), *self, np.empty((2, _CHUNK)), *outs)
+
     def standing(self, block: Block) -> Standing:
         """How the block's models stand after the patches, which are not written down."""
-        return Standing(np.array(_add_up(*_columns(block), *self, np.empty((2, _CHUNK)))))
+        # Every round reads these again, so it pays to compile for float32 and not convert it.
+        columns = [floats(c, exact_type(c)) for c in (*block.raw_scores, block.raw_labels)]
+        sums = _add_up(*columns, block.given_weights(), *self, np.empty((2, _CHUNK)))
+        return Standing(np.array(sums))
 
 
 def find_disputed(block: Block, gap: float) -> tuple[Rows, Floats]:
     """The rows on which the models disagree, and each model's loss on all the rows."""
+    columns = block.score(0), block.score(1), block.labels(), block.given_weights()
     listed = np.empty(block.rows, np.uint32)
-    count, *loss = _list_disputed(*_columns(block), gap, listed)
+    count, *loss = _list_disputed(*columns, gap, listed)
     return listed[:count], np.array(loss)
-
-
-def _columns(block: Block) -> tuple[Floats, Floats, Floats, Floats | None]:
-    return block.score(0), block.score(1), block.labels(), block.given_weights()
 
 
 @kernel
@@ -98,8 +103,11 @@ def _apply(
 ) -> None:
     for chunk in range(0, len(first), _CHUNK):
         start = np.uint64(chunk)
-        for row in range(_patch_chunk(first, second, start, table, limits, pair)):
-            new_first[start + row], new_second[start + row] = pair[0, row], pair[1, row]
+        rows = _patch_chunk(first, second, start, table, limits, pair)
+        for model, new in enumerate((new_first, new_second)):
+            if len(new):
+                for row in range(rows):
+                    new[start + row] = pair[model, row]
 
 
 @summing_kernel

@@ -40,12 +40,8 @@ class Match(Struct, frozen=True, dict=True):
         return self.rounds[-1] if self.rounds else self
 
     @cached_property
-    def _patches(self) -> Patches:
+    def patches(self) -> Patches:
         return as_patches(self.rounds, self.epsilon, self.bounds)
-
-    def replay(self, first: Floats, second: Floats, out: Floats | None = None) -> Floats:
-        """Both models after the patches, as a (2, rows) array."""
-        return self._patches.apply(first, second, out)
 
     def path(self, first: float, second: float) -> Floats:
         """One row's two scores before the first round and after each, as (rounds + 1, 2)."""

@@ -33,8 +33,14 @@ class Bout(Struct, frozen=True):
     match: Match
     survivor: Survivor
 
-    def advance(self, champion: Floats, block: Block) -> Floats:
-        return self.surviving(self.match.replay(champion, block.score(self.challenger)))
+    def advance(self, champion: Floats, block: Block, out: Floats) -> Floats:
+        """The survivor's scores, in `out`."""
+        patches, pair = self.match.patches, (champion, block.score(self.challenger))
+        if self.survivor is None:
+            out[:] = self.surviving(patches.apply(*pair))
+        else:
+            patches.apply_to(self.survivor, *pair, out)
+        return out
 
     def surviving(self, pair: Floats) -> Floats:
         return pair.mean(axis=0) if self.survivor is None else pair[self.survivor]
@@ -66,14 +72,13 @@ class Tournament(Model, frozen=True):
     def fill(self, block: Block, out: Floats) -> None:
         champion = block.score(self.opener)
         for bout in self.bouts:
-            champion = bout.advance(champion, block)
-        out[0] = champion
+            champion = bout.advance(champion, block, out[0])
 
     def fill_pair(self, block: Block, out: Floats) -> None:
         """Both models of a single match, in the order of the input."""
         (bout,) = self.bouts
         in_order = out[::-1] if self.opener else out
-        bout.match.replay(block.score(self.opener), block.score(bout.challenger), in_order)
+        bout.match.patches.apply(block.score(self.opener), block.score(bout.challenger), in_order)
 
     def steps(self, row: Block) -> Iterator[Step]:
         # Earlier matches matter to the survivor only through the opponent that they left it.
@@ -233,5 +238,5 @@ def brier_scores(data: Dataset) -> Floats:
 
 def _with_survivor(column: int, bout: Bout, block: Block) -> Block:
     scores = list(block.raw_scores)
-    scores[column] = bout.advance(block.score(column), block).copy()  # Lets go of the loser.
+    scores[column] = bout.advance(block.score(column), block, np.empty(block.rows))
     return block.replace(raw_scores=scores)

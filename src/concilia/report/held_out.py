@@ -92,7 +92,7 @@ def pair_before_and_after(tournament: Tournament, block: Block) -> list[tuple[Fl
     champion, pairs = block.score(tournament.opener), []
     for bout in tournament.bouts:
         before = np.array([champion, block.score(bout.challenger)])
-        pairs.append((before, bout.match.replay(*before)))
+        pairs.append((before, bout.match.patches.apply(*before)))
         champion = bout.surviving(pairs[-1][1])
     return pairs
 
