@@ -185,8 +185,9 @@ def test_a_fit_takes_less_memory_than_its_input(dtype, epsilon, block_rows):
     block_rows(4096)
     scores, y = predictions(400_000)
     scores, y = np.column_stack([*scores.values()]).astype(dtype), y.astype(dtype)
+    reconciler = cc.Reconciler(alpha=0.001, epsilon=epsilon).fit(scores, y)  # Compiles.
     tracemalloc.start()
-    cc.Reconciler(alpha=0.001, epsilon=epsilon).fit(scores, y)
+    reconciler.fit(scores, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < scores.nbytes + y.nbytes

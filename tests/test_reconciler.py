@@ -100,6 +100,25 @@ def test_the_transcript_follows_a_long_run(block_rows):
         assert row["disagreement"] == pytest.approx(np.mean(abs(first - second) > 0.02 * 1.000001))
 
 
+@pytest.mark.parametrize("rows", [255, 256, 257, 3000])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    "types", [("f4", "f4", "f4"), ("f2", "f8", "?"), ("f4", "f4", "i8"), (">f4", ">f4", "u1")]
+)
+def test_narrow_columns_are_reconciled_in_double_precision(types, weighted, rows, block_rows):
+    block_rows(1024)
+    P, y = predictions(rows)
+    first, second, y = (c.astype(t) for c, t in zip([*P.values(), y], types, strict=True))
+    weights = np.arange(rows, dtype=np.int8) % 3 if weighted else None
+    P, settings = {"a": first, "b": second}, {"alpha": 0.002, "epsilon": 0.15}
+    reconciler = cc.Reconciler(**settings).fit(P, y, weights)
+    patches, fitted = naive.fit(first, second, y, weights=weights, **settings)
+    assert patches_of(reconciler) == patches
+    assert_array_equal(reconciler.transform(P), np.column_stack(fitted))
+    last = reconciler.transcript_.select("brier_first", "brier_second").row(-1)
+    assert_allclose(last, [brier(scores, y, weights) for scores in fitted], rtol=1e-12)
+
+
 def test_a_change_of_unit_changes_nothing_else():
     P, y = predictions(500)
     P, y = np.column_stack([*P.values()]), y + np.linspace(0, 0.3, 500)

@@ -56,8 +56,9 @@ class Patches(NamedTuple):
     def standing(self, block: Block) -> Standing:
         """How the block's models stand after the patches, which are not written down."""
         # Every round reads these again, so it pays to compile for float32 and not convert it.
-        columns = [floats(c, exact_type(c)) for c in (*block.raw_scores, block.raw_labels)]
-        sums = _add_up(*columns, block.given_weights(), *self, np.empty((2, _CHUNK)))
+        pieces = *block.raw_scores, block.raw_labels
+        first, second, labels = (floats(piece, exact_type(piece)) for piece in pieces)
+        sums = _add_up(first, second, labels, block.given_weights(), *self, np.empty((2, _CHUNK)))
         return Standing(np.array(sums))
 
 
