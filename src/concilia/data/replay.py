@@ -9,10 +9,10 @@ import numpy as np
 
 from concilia.data.block import Block, is_row_major
 from concilia.data.columns import listing
-from concilia.data.dataset import judge_bounds, judge_finite, judge_not_classes
 from concilia.data.factors import factorize
 from concilia.data.inputs import Inputs
 from concilia.data.kernels import Floats, floats
+from concilia.data.refusals import judge_bounds, judge_finite, judge_not_classes
 from concilia.data.survey import Ranges, as_numbers, score_columns, sum_to_one
 from concilia.data.table import Outputs, Roles, Table
 from concilia.errors import DataWarning, InputError

@@ -1,6 +1,5 @@
 """The one look at every value that precedes any other work: ranges, moments and bad rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -159,24 +158,6 @@ def score_columns(block: Block) -> list[Floats]:
     """The scores as they lie in memory: one (rows, models) matrix, or a vector for each model."""
     scores: Any = block.raw_scores
     return [floats(scores.T)] if is_row_major(scores) else [floats(piece) for piece in scores]
-
-
-def bad_rows(
-    table: Table, column: int, is_bad: Callable[[Floats], Any], what: str, pos_label: Any = None
-) -> str:
-    """A sentence that names a numeric column, counts its bad rows and points to the first."""
-    roles, offset = table.roles, table.roles.first_row
-
-    def find(raw: Block) -> tuple[int, list[tuple[int, float]]]:
-        values = floats(as_numbers(roles, pos_label, raw)[0].numeric_pieces()[column])
-        rows = np.flatnonzero(is_bad(values))
-        return len(rows), [(offset + raw.start + row, values[row]) for row in rows[:1]]
-
-    count, firsts = table.blocks.sum(find)
-    row, value = firsts[0]
-    name, values = numeric_names(roles)[column], "value" if count == 1 else "values"
-    first = f"the first ({value:.12g}) in row {row} (from {offset})"
-    return f"{name!r} has {count:,} {what} {values}, {first}."
 
 
 def _numbers(name: str, piece: Piece) -> Piece:

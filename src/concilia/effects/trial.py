@@ -12,7 +12,8 @@ from concilia.data.columns import Columns, listing
 from concilia.data.dataset import check
 from concilia.data.kernels import Floats, summing_kernel
 from concilia.data.labels import decode, judge_classes
-from concilia.data.survey import as_numbers, bad_rows, in_numbers, numeric_names
+from concilia.data.refusals import bad_rows
+from concilia.data.survey import as_numbers, in_numbers, numeric_names
 from concilia.data.table import NUISANCES_NEED_MEMORY, Table
 from concilia.effects.covariates import encode
 from concilia.errors import DataWarning, InputError

@@ -16,7 +16,8 @@ from concilia.data.settings import check_choice, check_seed
 from concilia.data.table import MOST_MODELS, bind
 from concilia.estimator import Estimator, Model, Step
 from concilia.reconcile import records
-from concilia.reconcile.pairwise import Rules, pair_of, reconcile_pair
+from concilia.reconcile.disputes import pair_of
+from concilia.reconcile.pairwise import Rules, reconcile_pair
 from concilia.reconcile.patches import Match
 from concilia.reconcile.sequential import either, play
 

@@ -4,26 +4,26 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 
 from concilia.data.block import Block
 from concilia.data.blocks import Blocks
-from concilia.data.compaction import Compactor, kept_row_bytes
 from concilia.data.dataset import Dataset
 from concilia.data.inputs import Bounds
 from concilia.data.kernels import Floats
 from concilia.data.settings import GAP_SLACK, TIE, check_epsilon, check_number
-from concilia.data.survey import Survey
 from concilia.errors import InputError
-from concilia.reconcile.pair_loops import Patches, Standing, find_disputed
+from concilia.reconcile.disputes import Disputes, Sieve
+from concilia.reconcile.pair_loops import Patches, Standing
 from concilia.reconcile.patches import Match, Round, as_patches
 
 Sums = TypeVar("Sums")
 
 # The side and the model to patch, in the order that breaks ties.
 _OPTIONS: tuple[tuple[Literal[0, 1], Literal[0, 1]], ...] = ((0, 0), (0, 1), (1, 0), (1, 1))
+_MOST_PENDING = 24  # Patches that a pass replays before they are written down.
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,6 @@ class Rules:
         return round(steps) * self.scale / points
 
 
-Opening = tuple[Blocks, tuple[Standing, Floats]]  # The rows kept, and the dropped loss.
-
-
 class Duel:
     """A pair's rows while the patches add up.
 
@@ -69,18 +66,17 @@ class Duel:
 
     standing: Standing
 
-    def __init__(self, blocks: Blocks, rules: Rules, opening: Opening | None = None) -> None:
+    def __init__(self, blocks: Blocks, rules: Rules, disputes: Disputes | None = None) -> None:
         self.rules = rules
-        self._pending: list[Round] = []
-        opening = opening or blocks.filter(_Dropper(rules.epsilon, blocks.resident))
-        self._blocks, (self.standing, self._dropped_loss) = opening
-        self._share_stored = self.disagreement
+        self._dropped_loss = np.zeros(2)
+        self._go_on_with(disputes or blocks.filter(Sieve(rules.epsilon, sparing=blocks.resident)))
 
     def apply(self, round_: Round) -> None:
         self._pending.append(round_)
         thinned = 3 * self.disagreement <= self._share_stored
-        if (thinned and self.disagreement > 3 * self.rules.alpha) or len(self._pending) >= 24:
-            self._drop_agreed()
+        far_from_done = self.disagreement > 3 * self.rules.alpha
+        if (thinned and far_from_done) or len(self._pending) >= _MOST_PENDING:
+            self._go_on_with(self._patched().filter(Sieve(self.rules.epsilon, sparing=False)))
         else:
             self.standing = self._blocks.sum(self._patches().standing)
 
@@ -103,11 +99,11 @@ class Duel:
     def _patched(self) -> Blocks:
         return self._blocks.map(partial(_with_patches, self._patches()))
 
-    def _drop_agreed(self) -> None:
-        keep = _Dropper(self.rules.epsilon, sparing=False)
-        self._blocks, (self.standing, dropped_loss) = self._patched().filter(keep)
+    def _go_on_with(self, disputes: Disputes) -> None:
+        self._blocks, (self.standing, dropped_loss) = disputes
         self._dropped_loss = self._dropped_loss + dropped_loss
-        self._pending, self._share_stored = [], self.disagreement
+        self._share_stored = self.disagreement
+        self._pending: list[Round] = []
 
 
 def mean_residuals(duel: Duel) -> Floats:
@@ -119,14 +115,14 @@ def reconcile_pair(
     blocks: Blocks,
     rules: Rules,
     errors_of: Callable[[Duel], Floats] = mean_residuals,
-    opening: Opening | None = None,
+    disputes: Disputes | None = None,
 ) -> Match:
     """Patch the blocks' two models until they disagree on a share of less than α.
 
     `errors_of` says by how much each model falls short on each side.
     """
-    duel = Duel(blocks, rules, opening)
-    del opening  # So that the first rows stored are freed when the duel thins them.
+    duel = Duel(blocks, rules, disputes)
+    del disputes  # So that the first rows stored are freed when the duel thins them.
     before = duel.brier, duel.disagreement
     rounds = []
     while duel.disagreement >= rules.alpha * (1 - TIE):
@@ -143,65 +139,5 @@ def reconcile_pair(
     return Match(rules.alpha, rules.epsilon, rules.bounds, *before, tuple(rounds))
 
 
-class HeadStart:
-    """The first pass of the first two models' match, as a rider on the checks of the input.
-
-    Without an `epsilon` it guesses that of probabilities, and gives up on seeing other labels.
-    """
-
-    def __init__(self, epsilon: Any, resident: bool) -> None:
-        self._guessed = epsilon is None
-        self._epsilon = check_epsilon(epsilon, scale=1.0)
-        self._keep = _Dropper(self._epsilon, resident)
-
-    def __call__(self, block: Block, in_floats: Block, seen: Survey | None) -> tuple[Block, Any]:
-        pair = pair_of(0, 1, block)
-        if seen is None or (
-            self._guessed and seen.ranges[: len(block.raw_scores) + 1].outside(0, 1)
-        ):
-            return pair.take(np.empty(0, np.intp)), (None, block.rows)
-        kept, sums = self._keep(pair, pair_of(0, 1, in_floats))
-        return kept, (sums, 0)
-
-    def opening(self, data: Dataset, rules: Rules) -> Opening | None:
-        assert data.ridden is not None
-        blocks, (sums, rows_missed) = data.ridden
-        return (blocks, sums) if rules.epsilon == self._epsilon and not rows_missed else None
-
-
-def pair_of(first: int, second: int, block: Block) -> Block:
-    """The block with only two of its models, and no groups."""
-    return Block(
-        start=block.start,
-        rows=block.rows,
-        raw_scores=[block.raw_scores[first], block.raw_scores[second]],
-        raw_labels=block.raw_labels,
-        raw_weights=block.raw_weights,
-        raw_extras=block.raw_extras,
-    )
-
-
 def _with_patches(patches: Patches, block: Block) -> Block:
     return block.replace(raw_scores=patches.apply(block.score(0), block.score(1)))
-
-
-class _Dropper:
-    """A `filter` kernel that keeps the rows in dispute, and sums the loss of those that it drops.
-
-    If `sparing`, a block is copied only if the copy is well under its own size.
-    """
-
-    def __init__(self, epsilon: float, sparing: bool) -> None:
-        self._unpatched = as_patches([], epsilon, Bounds())
-        self._compactor = Compactor()
-        self._largest_share = 0.55 if sparing else math.inf
-
-    def __call__(
-        self, block: Block, in_floats: Block | None = None
-    ) -> tuple[Block, tuple[Standing, Floats]]:
-        in_floats = in_floats or block.in_floats()
-        disputed, loss = find_disputed(in_floats, self._unpatched.limits[0])
-        if len(disputed) * kept_row_bytes(block) <= self._largest_share * (block.nbytes or 1):
-            block = in_floats = self._compactor.keep(block, in_floats, disputed)
-        standing = self._unpatched.standing(in_floats)
-        return block, (standing, np.maximum(loss - standing.loss, 0))

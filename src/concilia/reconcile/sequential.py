@@ -19,7 +19,8 @@ from concilia.data.table import bind
 from concilia.errors import InputError
 from concilia.estimator import Estimator, Model, Step
 from concilia.reconcile import records
-from concilia.reconcile.pairwise import HeadStart, Rules, pair_of, reconcile_pair
+from concilia.reconcile.disputes import HeadStart, pair_of
+from concilia.reconcile.pairwise import Rules, reconcile_pair
 from concilia.reconcile.patches import Match
 
 Survivor = Literal[0, 1] | None  # The first model, the second, or for None their mean.
@@ -151,11 +152,11 @@ class Reconciler(Estimator[Tournament]):
         labels = {"bounds": self.bounds, "pos_label": self.pos_label}
         data = check(table, models=(2, None), rider=rider, **labels)
         rules = Rules.of(data, self.alpha, self.epsilon)
-        openings = [rider.opening(data, rules)] if rider else []
+        found = [rider.disputes(data, rules.epsilon)] if rider else []
         data = replace(data, ridden=None)
 
         def reconcile(blocks: Blocks, rules: Rules) -> Match:
-            return reconcile_pair(blocks, rules, opening=openings.pop() if openings else None)
+            return reconcile_pair(blocks, rules, disputes=found.pop() if found else None)
 
         entrants = list(range(len(data.inputs.models)))
         if order == "random":

@@ -1,0 +1,77 @@
+"""Keep only the rows on which a pair of models disagree: no patch ever changes the others."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from concilia.data.block import Block
+from concilia.data.blocks import Blocks
+from concilia.data.compaction import Compactor, kept_row_bytes
+from concilia.data.dataset import Dataset
+from concilia.data.inputs import Bounds
+from concilia.data.kernels import Floats
+from concilia.data.settings import GAP_SLACK, check_epsilon
+from concilia.data.survey import Survey
+from concilia.reconcile.pair_loops import Standing, find_disputed
+from concilia.reconcile.patches import as_patches
+
+Sifted = tuple[Standing, Floats]  # How the rows kept stand, and each model's loss on the others.
+Disputes = tuple[Blocks, Sifted]
+
+
+class Sieve:
+    """The kernel of a `filter` that yields `Disputes`.
+
+    If `sparing`, it leaves a block whole unless the copy would be well under the block's size.
+    """
+
+    def __init__(self, epsilon: float, sparing: bool) -> None:
+        self.epsilon = epsilon
+        self._unpatched = as_patches([], epsilon, Bounds())
+        self._compactor = Compactor()
+        self._largest_share = 0.55 if sparing else math.inf
+
+    def __call__(self, block: Block, in_floats: Block | None = None) -> tuple[Block, Sifted]:
+        in_floats = in_floats or block.in_floats()
+        disputed, loss = find_disputed(in_floats, self.epsilon * GAP_SLACK)
+        if len(disputed) * kept_row_bytes(block) <= self._largest_share * (block.nbytes or 1):
+            block = in_floats = self._compactor.keep(block, in_floats, disputed)
+        standing = self._unpatched.standing(in_floats)
+        return block, (standing, np.maximum(loss - standing.loss, 0))
+
+
+class HeadStart:
+    """The first two models' `Sieve`, as a rider on the checks of the input.
+
+    Without an `epsilon` it guesses that of probabilities, and gives up on seeing other labels.
+    """
+
+    def __init__(self, epsilon: Any, resident: bool) -> None:
+        self._guessed = epsilon is None
+        self._sieve = Sieve(check_epsilon(epsilon, scale=1.0), sparing=resident)
+
+    def __call__(self, block: Block, in_floats: Block, seen: Survey | None) -> tuple[Block, Any]:
+        pair, scores_and_labels = pair_of(0, 1, block), slice(len(block.raw_scores) + 1)
+        if seen is None or (self._guessed and seen.ranges[scores_and_labels].outside(0, 1)):
+            return pair.take(np.empty(0, np.intp)), (None, block.rows)
+        kept, sifted = self._sieve(pair, pair_of(0, 1, in_floats))
+        return kept, (sifted, 0)
+
+    def disputes(self, data: Dataset, epsilon: float) -> Disputes | None:
+        """What it found, if it saw every row with the right `epsilon`."""
+        assert data.ridden is not None
+        blocks, (sifted, rows_missed) = data.ridden
+        return (blocks, sifted) if epsilon == self._sieve.epsilon and not rows_missed else None
+
+
+def pair_of(first: int, second: int, block: Block) -> Block:
+    """The block with only two of its models, and no groups."""
+    return Block(
+        start=block.start,
+        rows=block.rows,
+        raw_scores=[block.raw_scores[first], block.raw_scores[second]],
+        raw_labels=block.raw_labels,
+        raw_weights=block.raw_weights,
+        raw_extras=block.raw_extras,
+    )
