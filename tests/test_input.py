@@ -12,6 +12,7 @@ from tests.samples import predictions
 
 P, Y = predictions(300)
 P = {name: scores.astype(np.float32).astype(float) for name, scores in P.items()}
+LABELLED = pd.DataFrame(P | {"paid": Y})
 EXPECTED = cc.Reconciler().fit(P, Y).transform(P)
 MATRIX = np.column_stack([*P.values()])
 
@@ -102,7 +103,13 @@ def spoilt(values, value):
         ({"P": pd.DataFrame(MATRIX, columns=["a", "a"])}, "More than one column is named 'a'"),
         ({"P": [*P.values()]}, "list of 2 vectors"),
         ({"P": P | {"paid": Y}, "y": pl.Series("paid", Y)}, "'paid' is among the models"),
+        ({"P": LABELLED, "y": LABELLED["paid"].to_numpy()}, "the model 'paid' itself"),
+        ({"P": np.c_[1 - P["m0"], P["m0"], P["m1"]]}, "'model_1', 'model_2' sum to one"),
+        ({"P": np.c_[MATRIX, 2 - MATRIX.sum(axis=1)] / 2}, "'model_3' sum to one"),
+        ({"P": P | {"m1": spoilt(P["m1"], -1e-17)}}, "only rounding: clip"),
         ({"y": np.r_[9, Y[1:]]}, "more than two classes"),
+        ({"y": np.r_[Y[:-1], -1]}, r"1 non-binary value, the first \(-1\) in row 299.*\(-inf, inf"),
+        ({"y": 1e160 * (Y + P["m0"])}, "300 huge values"),
         ({"P": MATRIX.astype(complex)}, "must hold numbers"),
         ({"P": pl.LazyFrame(P)}, "same way"),
     ],
@@ -115,7 +122,14 @@ def test_bad_input_is_named(arguments, message, block_rows):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"alpha": 0}, {"alpha": 2}, {"epsilon": np.nan}, {"order": "x"}, {"bounds": (1, 0)}],
+    [
+        {"alpha": 0},
+        {"alpha": 2},
+        {"epsilon": np.nan},
+        {"epsilon": 1e-320},
+        {"order": "x"},
+        {"bounds": (1, 0)},
+    ],
 )
 def test_bad_settings_are_named(settings):
     with pytest.raises(cc.InputError, match=next(iter(settings))):
@@ -163,12 +177,35 @@ def test_new_rows_are_matched_by_name_and_checked():
     for scores, message in [
         (shuffled.rename(columns={"m1": "m_1"}), "no column 'm1'. Did you mean 'm_1'"),
         (MATRIX[:, :1], "used 2 model columns"),
+        (shuffled.iloc[0], "For one person"),
+        ([{"m0": 0.2, "m1": 0.9}, {"m0": 0.2}], "'m1' has 1 missing"),
         (P | {"m1": spoilt(P["m1"], np.nan)}, "'m1' has 2 missing"),
         (100 * MATRIX, "percentages"),
         (np.column_stack([1 - P["m0"], P["m0"]]), "predict_proba"),
     ]:
         with pytest.raises(cc.InputError, match=message):
             reconciler.predict(scores)
+
+
+def test_people_may_come_one_by_one():
+    groups = {"sex": np.where(Y, "F", "M")}
+    model = cc.Consensus().fit(P, Y, groups=groups)
+    people, expected = pl.DataFrame(P | groups).to_dicts(), model.predict(P, groups)
+    assert_array_equal(model.predict(people), expected)
+    assert_array_equal(model.predict(people[0]), expected[:1])
+
+
+def test_a_pandas_index_is_no_model(tmp_path):
+    shuffled = LABELLED.sample(frac=1, random_state=0)
+    shuffled.to_csv(csv := tmp_path / "scores.csv")
+    shuffled.to_parquet(parquet := tmp_path / "scores.parquet")
+    for scores in (csv, parquet, pd.read_csv(csv), pa.Table.from_pandas(shuffled)):
+        assert cc.Reconciler().fit(scores, "paid").models_ == ("m0", "m1")
+
+
+def test_a_perfect_model_is_no_leak():
+    assert cc.Reconciler().fit(P | {"oracle": Y}, Y).survivor_ == "oracle"
+    assert cc.Reconciler().fit(LABELLED, Y.copy()).survivor_ == "paid"
 
 
 def test_the_callers_arrays_are_left_alone():

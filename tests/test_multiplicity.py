@@ -133,3 +133,8 @@ def test_the_result_is_small_plain_data():
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         multiplicity({"a": [0.1], "b": [0.2]}, **settings)
+
+
+def test_a_huge_code_for_a_missing_score_is_named():
+    with pytest.raises(InputError, match=r"'b' has 1 huge value, the first \(9.99e\+99\) in row 1"):
+        multiplicity({"a": [3.0, 4.0], "b": [2.0, 9.99e99]})

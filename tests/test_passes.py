@@ -8,6 +8,7 @@ import numba
 import pytest
 
 from concilia.data.threads import in_parallel
+from concilia.errors import InputError
 
 
 @pytest.fixture(params=["1", "2", "5"])
@@ -51,6 +52,12 @@ def test_an_error_reaches_the_caller_and_ends_the_pass(threads, error):
     with pytest.raises(error):
         list(in_parallel(work, range(1000)))
     assert len(begun) <= 4 + 4 * threads
+
+
+def test_the_number_of_threads_must_be_a_number(monkeypatch):
+    monkeypatch.setenv("CONCILIA_THREADS", "auto")
+    with pytest.raises(InputError, match="CONCILIA_THREADS"):
+        list(in_parallel(abs, range(3)))
 
 
 def test_cached_code_for_other_types_is_not_run(tmp_path, monkeypatch):

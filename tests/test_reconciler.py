@@ -119,6 +119,14 @@ def test_narrow_columns_are_reconciled_in_double_precision(types, weighted, rows
     assert_allclose(last, [brier(scores, y, weights) for scores in fitted], rtol=1e-12)
 
 
+def test_wild_scores_leave_no_rounding_in_the_brier_scores():
+    P, y = predictions(5000)
+    P["m0"][::5], y = 1e15, y + P["m1"] / 2
+    reconciler = cc.Reconciler().fit(P, y)
+    last = reconciler.transcript_.select("brier_first", "brier_second").row(-1)
+    assert_allclose(last, [brier(scores, y) for scores in reconciler.transform(P).T], rtol=1e-12)
+
+
 def test_a_change_of_unit_changes_nothing_else():
     P, y = predictions(500)
     P, y = np.column_stack([*P.values()]), y + np.linspace(0, 0.3, 500)

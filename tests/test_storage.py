@@ -1,3 +1,4 @@
+import codecs
 import json
 from pathlib import Path
 
@@ -85,7 +86,7 @@ def test_a_bad_file_gets_a_clear_error(content, message, tmp_path):
 
 
 def test_reformatting_a_file_does_no_harm(tmp_path):
-    (tmp_path / "model.json").write_bytes(edited(lambda document: document))
+    (tmp_path / "model.json").write_bytes(codecs.BOM_UTF8 + edited(lambda document: document))
     assert cc.load(tmp_path / "model.json").order == "best_first"
 
 

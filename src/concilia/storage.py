@@ -1,5 +1,6 @@
 """The saved format: readable JSON with a version and a checksum, never pickle."""
 
+import codecs
 import hashlib
 import os
 from pathlib import Path
@@ -57,7 +58,7 @@ def save(estimator: Estimator[Any], path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a model that `save` or the command line wrote. No code in the file is ever run."""
     try:
-        return _decode(Path(path).read_bytes())
+        return _decode(Path(path).read_bytes().removeprefix(codecs.BOM_UTF8))
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(f"{os.fspath(path)} cannot be loaded: {_cause(error)}") from None
 

@@ -1,7 +1,8 @@
 """A run of rows small enough to stay in the processor's cache."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -77,23 +78,26 @@ class Block(Struct, frozen=True, kw_only=True):
     def replace(self, **fields: Any) -> Self:
         return structs.replace(self, **fields)
 
-    def with_numbers(self, change: Callable[[Piece], Piece]) -> Self:
-        """The block with `change` applied to each of its `numeric_pieces`, in their order."""
+    def with_numbers(self, pieces: Iterable[Piece], **fields: Any) -> Self:
+        """The block with other `numeric_pieces`, and any other fields changed."""
+        pieces = iter(pieces)
         return self.replace(
-            raw_scores=[change(piece) for piece in self.raw_scores],
-            raw_labels=None if self.raw_labels is None else change(self.raw_labels),
-            raw_weights=None if self.raw_weights is None else change(self.raw_weights),
-            raw_extras={name: change(piece) for name, piece in self.raw_extras.items()},
+            raw_scores=list(islice(pieces, len(self.raw_scores))),
+            raw_labels=None if self.raw_labels is None else next(pieces),
+            raw_weights=None if self.raw_weights is None else next(pieces),
+            raw_extras=dict(zip(self.raw_extras, pieces, strict=True)),
+            **fields,
         )
 
     def in_floats(self) -> Self:
         """The block with its columns converted once, for work that reads them several times."""
         block = self.replace(raw_scores=self.scores()) if is_row_major(self.raw_scores) else self
-        return block.with_numbers(floats)
+        return block.with_numbers(map(floats, block.numeric_pieces()))
 
     def take(self, rows: Ints) -> Self:
         """A copy that holds only the given rows."""
-        return self.with_numbers(lambda piece: piece[rows]).replace(
+        return self.with_numbers(
+            (piece[rows] for piece in self.numeric_pieces()),
             rows=len(rows),
             attributes=tuple(piece[rows] for piece in self.attributes),
             cell=None if self.cell is None else self.cell[rows],
@@ -103,20 +107,9 @@ class Block(Struct, frozen=True, kw_only=True):
 def join(blocks: Sequence[Block]) -> Block:
     """One block with the rows of several that have no groups."""
 
-    def chain(pieces: Sequence[Piece]) -> Piece:
-        return None if pieces[0] is None else np.concatenate(pieces)
-
-    first = blocks[0]
-    return Block(
-        start=first.start,
-        rows=sum(block.rows for block in blocks),
-        raw_scores=[chain(model) for model in zip(*(b.raw_scores for b in blocks), strict=True)],
-        raw_labels=chain([block.raw_labels for block in blocks]),
-        raw_weights=chain([block.raw_weights for block in blocks]),
-        raw_extras={
-            name: chain([block.raw_extras[name] for block in blocks]) for name in first.raw_extras
-        },
-    )
+    columns = zip(*(block.numeric_pieces() for block in blocks), strict=True)
+    rows = sum(block.rows for block in blocks)
+    return blocks[0].with_numbers(map(np.concatenate, columns), rows=rows)
 
 
 def is_row_major(scores: Any) -> bool:

@@ -46,6 +46,11 @@ class Columns:
     def like_the_fit(self, names: Sequence[str], named: bool, what: str) -> "Columns":
         """The columns that a fit used: by name if both have names, and otherwise by position."""
         by_position = self.alone and len(names) == 1 and what == "model"
+        if self.alone and len(names) > 1:
+            raise InputError(
+                f"The fit used {len(names)} {what} columns ({listing(names)}), but one vector was "
+                "given. For one person, pass {name: value} or a frame of one row."
+            )
         if self.named and not by_position and (named or set(names) <= set(self.names)):
             return self.select(names)
         if len(names) != len(self.names):
@@ -73,6 +78,11 @@ def listing(names: Sequence[Any], most: int = 8) -> str:
 
 def columns_of(value: Any, stem: str) -> Columns:
     """The columns of a vector, matrix, mapping or frame. Unnamed ones are named after `stem`."""
+    if isinstance(value, list) and value and all(isinstance(row, Mapping) for row in value):
+        keys = dict.fromkeys(key for row in value for key in row)
+        value = {key: [row.get(key) for row in value] for key in keys}
+    elif isinstance(value, Mapping) and all(v is None or np.isscalar(v) for v in value.values()):
+        value = {name: [one] for name, one in value.items()}
     if isinstance(value, np.ndarray | list):
         return _array_columns(value, stem)
     if isinstance(value, Mapping):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from concilia.data.block import Block, Piece
+from concilia.data.block import Block
 from concilia.data.kernels import Floats, exact_type, floats, kernel
 
 Rows = NDArray[np.uint32]
@@ -27,16 +27,13 @@ class Compactor:
     def __reduce__(self) -> tuple[Any, ...]:
         return Compactor, ()
 
-    def keep(self, block: Block, in_floats: Block, rows: Rows) -> Block:
-        """Some `rows` of a block that has no groups, read from its form `in_floats`."""
-        columns = map(floats, in_floats.numeric_pieces())
-
-        def copy(piece: Piece) -> Piece:
-            kept = self._allocate(len(rows), exact_type(piece))
-            _take(next(columns), rows, kept)
-            return kept
-
-        return block.with_numbers(copy).replace(rows=len(rows))
+    def keep(self, block: Block, converted: Block, rows: Rows) -> Block:
+        """Some `rows` of a block without groups: read from it `converted`, and stored as narrow."""
+        columns = []
+        for piece, values in zip(block.numeric_pieces(), converted.numeric_pieces(), strict=True):
+            columns.append(self._allocate(len(rows), exact_type(piece)))
+            _take(floats(values), rows, columns[-1])
+        return block.with_numbers(columns, rows=len(rows))
 
     def _allocate(self, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         size = (count * dtype.itemsize + 7) // 8

@@ -94,8 +94,8 @@ def check(
         blocks, survey, ridden = _survey(rescaled, pos_label, rider)
     scores = survey.ranges[: len(roles.models)]
     if target == "mean":
-        judge_not_classes(scores, survey.rows, survey.not_complementary)
-    span, probabilities = _kind_of_labels(roles, survey, target, given)
+        judge_not_classes(roles.models, scores, survey.rows, survey.complements)
+    span, probabilities = _kind_of_labels(table, survey, target, given)
     limits = Bounds(0.0, 1.0) if probabilities else given or Bounds()
     bounded = len(roles.models) + (roles.label is not None and target != "effect")
     judge_bounds(table, survey.ranges[:bounded], limits, pos_label)
@@ -126,17 +126,17 @@ def check(
 
 
 def _kind_of_labels(
-    roles: Roles, survey: Survey, target: Target, bounds: Bounds | None
+    table: Table, survey: Survey, target: Target, bounds: Bounds | None
 ) -> tuple[Span, bool]:
     """The labels' span, and whether the scores are the probabilities of a binary label."""
-    count, labels = len(roles.models), survey.labels
+    count, labels = len(table.roles.models), survey.labels
     may_be = target == "mean" and bounds in (None, Bounds(0, 1))
-    if roles.label is None:
+    if table.roles.label is None:
         return Span(), may_be and not survey.ranges[:count].outside(0, 1)
     span = Span(float(survey.ranges.low[count]), float(survey.ranges.high[count]))
     binary = labels.whole and span.low >= 0 and span.high <= 1
     if bounds is None and target == "mean" and labels.whole and not binary:
-        refuse_classes(roles.label, labels, span, survey.ranges[:count])
+        refuse_classes(table, labels, span, survey.ranges[:count])
     return span, may_be and binary
 
 
@@ -176,10 +176,10 @@ def _ride(
     rider: Rider, roles: Roles, pos_label: Any, raw: Block
 ) -> tuple[Block, tuple[Survey | None, Any]]:
     block, classes = as_numbers(roles, pos_label, raw)
-    in_floats = block.in_floats()
-    survey = survey_of(roles, in_floats, classes)
+    converted = block.in_floats()
+    survey = survey_of(roles, converted, classes)
     finite = survey is not None and not survey.ranges.outside(-np.inf, np.inf)
-    stored, sums = rider(block, in_floats, survey if finite else None)
+    stored, sums = rider(block, converted, survey if finite else None)
     return stored, (survey, sums)
 
 

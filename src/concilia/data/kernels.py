@@ -1,4 +1,4 @@
-"""How kernels are compiled, and the one array type that they take."""
+"""How kernels are compiled, and the arrays that they take."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -50,9 +50,9 @@ class _CheckedCache(FunctionCache):
 
 
 def floats(values: Any, dtype: Any = np.float64) -> Floats:
-    """A contiguous, read-only float64 view, or a copy where the values are stored otherwise.
+    """A contiguous, read-only view, or a copy where the values are stored otherwise.
 
-    numba compiles again for each layout and type, so kernels are given just this one.
+    numba compiles again for each layout and type, so nearly every kernel gets only float64.
     """
     if type(values) is pl.Series:
         values = values.to_numpy()

@@ -24,7 +24,8 @@ def read_path(
     file = open_file(path, [*named.values(), *typed, *models])
     named = {role: file.only(name) for role, name in named.items()}
     attributes = [own for name in typed for own in file.match(name)]
-    others = [name for name in file.columns if name not in (*named.values(), *attributes)]
+    no_models = *named.values(), *attributes, *file.unnamed  # As pandas writes its index.
+    others = [name for name in file.columns if name not in no_models]
     frame = file.read(models or others, list(named.values()), attributes).frame
     if like is not None:  # The fit's spelling, which the file need not share.
         frame = frame.rename({file.only(name): name for name in [*models, *typed]})

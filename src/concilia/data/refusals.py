@@ -1,27 +1,32 @@
 """The rules for input that a survey can show to be broken, and the errors that say where."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from concilia.data.block import Block
+from concilia.data.columns import listing
 from concilia.data.histogram import Span
 from concilia.data.inputs import Bounds
 from concilia.data.kernels import Floats, floats
 from concilia.data.labels import NAME_THE_POSITIVE, ONLY_TWO_KINDS, judge_classes
-from concilia.data.survey import Moments, Ranges, Survey, as_numbers, numeric_names
+from concilia.data.survey import Complements, Moments, Ranges, Survey, as_numbers, numeric_names
 from concilia.data.table import Table
 from concilia.errors import InputError
-
-_IF_REAL = "if they are counts or amounts, pass bounds=(0, inf) (--bounds 0 inf) or others"
 
 
 def judge_finite(table: Table, ranges: Ranges, pos_label: Any = None) -> None:
     for column in ranges.outside(-np.inf, np.inf)[:1]:
         what = "missing, NaN or infinite"
         raise InputError(bad_rows(table, column, lambda v: ~np.isfinite(v), what, pos_label))
+
+
+def judge_size(table: Table, ranges: Ranges, largest: float, pos_label: Any = None) -> None:
+    for column in ranges.outside(-largest, largest)[:1]:
+        found = bad_rows(table, column, lambda v: abs(v) > largest, "huge", pos_label)
+        raise InputError(f"{found} The limit is {largest:g}: use a larger unit.")
 
 
 def judge_bounds(table: Table, ranges: Ranges, bounds: Bounds, pos_label: Any = None) -> None:
@@ -32,6 +37,8 @@ def judge_bounds(table: Table, ranges: Ranges, bounds: Bounds, pos_label: Any = 
         rule = f"Values outside the bounds {bounds} are not allowed."
         if bounds == Bounds(0, 1):
             rule = "Scores outside [0, 1] are not probabilities: convert logits or percentages."
+        if column not in ranges.outside(bounds.low - 1e-6, bounds.high + 1e-6):
+            rule = f"That is only rounding: clip them to {bounds}."
         raise InputError(f"{bad_rows(table, column, is_outside, 'out-of-range', pos_label)} {rule}")
 
 
@@ -53,40 +60,45 @@ def judge_values(table: Table, survey: Survey, pos_label: Any) -> None:
     if roles.label is not None:
         judge_classes(roles.label, survey.classes, pos_label)
     judge_finite(table, ranges, pos_label)
+    column = count + (roles.label is not None)
+    judge_size(table, ranges[:column], 1e100, pos_label)  # Weighted squares are summed.
     if roles.weight is not None:
-        column = count + (roles.label is not None)
         if ranges.low[column] < 0:
             raise InputError(bad_rows(table, column, lambda v: v < 0, "negative weight", pos_label))
         if ranges.high[column] == 0:
             raise InputError(f"Every weight in {roles.weight!r} is zero.")
 
 
-def judge_not_classes(scores: Ranges, rows: int, not_complementary: int) -> None:
-    # Constant columns, or a few rows, can add up to one by chance.
-    if (
-        not not_complementary
-        and len(scores.low) > 1
-        and rows >= 10
-        and (scores.low < scores.high).any()
-    ):
-        raise InputError(
-            "The model columns sum to one in every row, as those of a predict_proba matrix do. "
-            "Pass one column for each model: its probability of the positive class."
-        )
+def judge_not_classes(
+    names: Sequence[str], scores: Ranges, rows: int, complements: Complements
+) -> None:
+    for start, stop in sorted(complements.runs):
+        # Constant columns, or a few rows, can add up to one by chance.
+        if rows >= 10 and (scores.low < scores.high)[start:stop].any():
+            raise InputError(
+                f"The model columns {listing(names[start:stop])} sum to one in every row, as those "
+                "of a predict_proba matrix do. Pass one column for each model: its probability of "
+                "the positive class."
+            )
 
 
-def refuse_classes(name: str, labels: Moments, span: Span, scores: Ranges) -> None:
+def refuse_classes(table: Table, labels: Moments, span: Span, scores: Ranges) -> None:
     """Whole numbers other than 0 and 1 may be the codes of classes, which have no mean."""
+    name, low = table.roles.label, 0 if span.low >= 0 else "-inf"
+    if_real = (
+        f"if they are counts or amounts, pass bounds=({low}, inf) (--bounds {low} inf) or others"
+    )
     # Only a variable that keeps to the two ends of its range has this largest possible variance.
     largest = (labels.mean - span.low) * (span.high - labels.mean)
     if labels.variance > 0 and math.isclose(labels.variance, largest, rel_tol=1e-9):
         raise InputError(
-            f"{name!r} holds only {span.low:g} and {span.high:g}. {NAME_THE_POSITIVE}; {_IF_REAL}."
+            f"{name!r} holds only {span.low:g} and {span.high:g}. {NAME_THE_POSITIVE}; {if_real}."
         )
     if span.high - span.low >= 2 and not scores.outside(0, 1):
+        others = bad_rows(table, len(scores.low), lambda v: (v < 0) | (v > 1), "non-binary")
         raise InputError(
             f"{name!r} looks like more than two classes, {span.low:g} to {span.high:g}, and the "
-            f"scores like probabilities. {ONLY_TWO_KINDS}; {_IF_REAL}."
+            f"scores like probabilities. {others} {ONLY_TWO_KINDS}; {if_real}."
         )
 
 

@@ -13,7 +13,7 @@ from concilia.data.factors import factorize
 from concilia.data.inputs import Inputs
 from concilia.data.kernels import Floats, floats
 from concilia.data.refusals import judge_bounds, judge_finite, judge_not_classes
-from concilia.data.survey import Ranges, as_numbers, score_columns, sum_to_one
+from concilia.data.survey import Complements, Ranges, as_numbers, score_columns
 from concilia.data.table import Outputs, Roles, Table
 from concilia.errors import DataWarning, InputError
 
@@ -24,7 +24,7 @@ Fill = Callable[[Block, Floats], None]
 class Seen(NamedTuple):
     rows: int
     ranges: Ranges
-    not_complementary: int
+    complements: Complements | None  # None in an empty block.
     unseen_rows: int
     unseen_in: list[str]
 
@@ -89,9 +89,8 @@ def prepare(roles: Roles, inputs: Inputs, raw: Block) -> tuple[Block, Seen]:
         block, *unseen = inputs.grouping.place(block.replace(attributes=factors))
     scores = block.scores() if is_row_major(block.raw_scores) else score_columns(block)
     columns = list(map(floats, scores))
-    seen = Seen(
-        block.rows, Ranges.of(columns), int(block.rows and not sum_to_one(columns)), *unseen
-    )
+    complements = Complements.of(columns) if block.rows else None
+    seen = Seen(block.rows, Ranges.of(columns), complements, *unseen)
     return block.replace(raw_scores=scores), seen
 
 
@@ -100,7 +99,7 @@ def _judge(table: Table, inputs: Inputs, seen: Seen | None) -> None:
         raise InputError("The input is empty: it has no rows.")
     judge_finite(table, seen.ranges)
     judge_bounds(table, seen.ranges, inputs.bounds)
-    if inputs.of_a_mean:
-        judge_not_classes(seen.ranges, seen.rows, seen.not_complementary)
+    if inputs.of_a_mean and seen.complements:
+        judge_not_classes(inputs.models, seen.ranges, seen.rows, seen.complements)
     if seen.unseen_rows:
         warnings.warn(UnseenLevelWarning(seen.unseen_rows, seen.unseen_in), stacklevel=5)

@@ -17,15 +17,15 @@ TIE = 1e-9
 
 
 def check_number(
-    name: str, value: Any, above: float = -math.inf, below: float = math.inf, closed: bool = False
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "()"
 ) -> float:
-    """A finite number between the two limits, which it may equal only if `closed`."""
+    """A finite number in an interval, whose `ends` are written as brackets."""
     number = float(value) if isinstance(value, Real) else math.nan
-    if above < number < below or (closed and math.isfinite(number) and number in (above, below)):
+    at_an_end = (number, ends[0]) == (low, "[") or (number, ends[1]) == (high, "]")
+    if low < number < high or (at_an_end and math.isfinite(number)):
         return number
-    ends = "[]" if closed else "()"
     raise InputError(
-        f"{name} must be a number in {ends[0]}{above:g}, {below:g}{ends[1]}, not {value!r}."
+        f"{name} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r}."
     )
 
 

@@ -91,12 +91,33 @@ class Moments:
         return self.weight / self.squared_weight * self.weight
 
 
+@dataclass(frozen=True)
+class Complements:
+    """The runs of score columns, all of them or two neighbours, that sum to one in every row."""
+
+    runs: frozenset[tuple[int, int]]  # Each one's start and stop.
+
+    @classmethod
+    def of(cls, columns: list[Floats]) -> "Complements":
+        models = columns[0].T if columns[0].ndim == 2 else columns
+        count, firsts = len(models), [float(scores[0]) for scores in models]
+        runs = {(0, count), *((start, start + 2) for start in range(count - 1))}
+        # The first row nearly always settles it, and otherwise the first few do.
+        runs = {(a, b) for a, b in runs if count > 1 and abs(sum(firsts[a:b]) - 1) < _ROUNDING}
+        for rows in (slice(64), slice(None)):
+            runs = {(a, b) for a, b in runs if _sum_to_one([one[rows] for one in models[a:b]])}
+        return cls(frozenset(runs))
+
+    def __add__(self, other: "Complements") -> "Complements":
+        return Complements(self.runs & other.runs)
+
+
 class Survey(NamedTuple):
     rows: int
     ranges: Ranges  # Of the columns in `numeric_names`.
     labels: Moments  # Without labels, only its weights mean anything.
     classes: list[str]
-    not_complementary: int  # Blocks in which the scores of some row do not add up to one.
+    complements: Complements
     tallies: tuple[Tally, ...]
 
 
@@ -138,7 +159,7 @@ def survey_of(roles: Roles, block: Block, classes: list[str]) -> Survey | None:
     weights = block.weights()
     labels = weights if roles.label is None else block.labels()
     columns = score_columns(block)
-    complementary = sum_to_one(columns)
+    complements = Complements.of(columns)
     columns += [labels] * (roles.label is not None) + [weights] * (roles.weight is not None)
     columns += [block.extra(role) for role in roles.extras]
     return Survey(
@@ -146,7 +167,7 @@ def survey_of(roles: Roles, block: Block, classes: list[str]) -> Survey | None:
         Ranges.of(columns),
         Moments.of(labels, None if roles.weight is None else weights),
         classes,
-        int(not complementary),
+        complements,
         tuple(
             Tally.of(name, factor, weights)
             for name, factor in zip(roles.attributes, block.attributes, strict=True)
@@ -170,12 +191,9 @@ def _numbers(name: str, piece: Piece) -> Piece:
     raise InputError(f"{name!r} must hold numbers, but it holds text such as {word!r}.")
 
 
-def sum_to_one(columns: list[Floats]) -> bool:
-    models = columns[0].T if columns[0].ndim == 2 else columns
-    if not abs(sum(float(scores[0]) for scores in models) - 1) < _ROUNDING:
-        return False  # The first row nearly always settles it.
+def _sum_to_one(columns: list[Floats]) -> bool:
     with np.errstate(all="ignore"):
-        return bool((np.abs(sum(models) - 1) < _ROUNDING).all())
+        return bool((np.abs(sum(columns) - 1) < _ROUNDING).all())
 
 
 def _ends_by_column(matrix: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """The caller's arguments as one table of blocks, each column in its role but not yet checked."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -19,6 +20,7 @@ from concilia.data.settings import check_whole
 from concilia.errors import InputError
 
 MOST_MODELS = 1_000
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")  # After a trip through Arrow or CSV.
 NUISANCES_NEED_MEMORY = (
     "Fitting nuisance models needs the rows in memory. For a larger input, give the propensity, "
     "and if you have them mu0 and mu1, as columns, and no covariates."
@@ -132,7 +134,9 @@ def bind(
             read = one_column if role in single else columns_of
             given[role] = NO_COLUMNS if value is None else read(value, role)
     taken = {name for names in by_name.values() for name in names}
-    models = frame.select([name for name in frame.names if name not in taken])
+    models = frame.select(
+        [name for name in frame.names if name not in taken and not _PANDAS_INDEX.fullmatch(name)]
+    )
     attributes = given["group"]
     if like is not None:
         models = models.like_the_fit(like.models, like.named, "model")
@@ -140,6 +144,8 @@ def bind(
     _judge_models(models)
     for role in {"label", "treatment"} & given.keys():
         _refuse_leak(role, given[role], {"model": models, "group": attributes})
+        if not isinstance(P, Mapping):  # There, each model was chosen by name.
+            _refuse_same_column(role, given[role].vectors[0], models)
     column = {role: given[role].names[0] for role in single}
     label, weight = column.pop("label", None), column.pop("weight", None)
     roles = Roles(
@@ -178,6 +184,22 @@ def _refuse_leak(role: str, observed: Columns, others: dict[str, Columns]) -> No
         incidental = name.isdigit() or not observed.named or (columns.alone and what == "model")
         if name in columns.names and not incidental:
             raise InputError(f"The {role} {name!r} is among the {what}s. Leave it out of them.")
+
+
+def _refuse_same_column(role: str, observed: Any, models: Columns) -> None:
+    """`frame["y"].to_numpy()` has lost its name, but is still the frame's own column."""
+    if models.alone or not isinstance(observed, np.ndarray):
+        return
+    for name, scores in zip(models.names, models.vectors, strict=True):
+        is_near = isinstance(scores, np.ndarray) and np.may_share_memory(scores, observed)
+        if (
+            is_near
+            and np.array_equal(scores[:64], observed[:64])
+            and np.array_equal(scores, observed)
+        ):
+            raise InputError(
+                f"The {role} is the model {name!r} itself. Leave it out of the models."
+            )
 
 
 def _attributes_like(like: Inputs, given: Columns, frame: Columns) -> Columns:

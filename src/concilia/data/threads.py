@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
+from concilia.errors import InputError
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -38,6 +40,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
         return True
 
     def run_all() -> None:
+        # It may leave just as an item arrives. Nothing is lost: `oldest` runs what no helper does.
         while run_one():
             pass
 
@@ -63,6 +66,8 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
 
 def thread_count() -> int:
     if asked := os.environ.get("CONCILIA_THREADS"):
+        if not asked.strip().isdecimal():
+            raise InputError(f"CONCILIA_THREADS must be a number of threads, not {asked!r}.")
         return max(1, int(asked))
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

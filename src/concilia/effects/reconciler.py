@@ -187,7 +187,7 @@ class CateReconciler(Estimator[ReconciledEffects]):
 
     def fit_prepared(self, table: Table) -> Self:
         """The second half of `fit`, on a table from `prepare` or on a part of one."""
-        trim = check_number("trim", self.trim, 0, 0.25, closed=True)
+        trim = check_number("trim", self.trim, 0, 0.25, ends="[]")
         scores = effect_scores(table, 0 if self.method == "difference_in_means" else trim)
         depth = table.depth_for(self.depth)
         data = check(scores.table, target="effect", bounds=(None, None), depth=depth)

@@ -15,6 +15,7 @@ from concilia.data.columns import listing
 from concilia.data.dataset import check
 from concilia.data.inputs import Inputs
 from concilia.data.kernels import Floats, floats
+from concilia.data.refusals import judge_size
 from concilia.data.replay import replay
 from concilia.data.settings import GAP_SLACK, check_epsilon, check_number
 from concilia.data.table import bind
@@ -117,6 +118,7 @@ def multiplicity(
     data = check(
         table, models=(2, None), labelled=False, bounds=bounds, depth=table.depth_for(depth)
     )
+    judge_size(table, data.score_ranges, 1e60)  # Fourth powers are summed.
     ruler = Ruler(
         0.5 if threshold is None and data.probabilities else threshold, data.probabilities
     )

@@ -76,12 +76,12 @@ class Ruler:
 
     def measure(self, scores: Floats, start: int, stop: int) -> Floats:
         """The lowest score, highest score, variance and capacity of some rows."""
-        values = np.empty((4, stop - start))
-        _ends_and_variance(scores, start, *values)
+        low, high, variance, capacities = values = np.empty((4, stop - start))
+        _ends_and_variance(scores, start, low, high, variance, total=capacities)  # As scratch.
         if self.probabilities:
-            capacity(values[0], values[1], values[3])
+            capacity(low, high, capacities)
         else:
-            values[3] = 0
+            capacities[:] = 0
         return values
 
 
@@ -104,7 +104,7 @@ def spread_of(ruler: Ruler, scale: float, block: Block, scores: Floats) -> Sprea
 
 @kernel
 def _ends_and_variance(
-    scores: Floats, offset: int, low: Floats, high: Floats, squares: Floats, total: Floats
+    scores: Floats, offset: int, low: Floats, high: Floats, variance: Floats, total: Floats
 ) -> None:
     # Scores are taken from the first model's, so that a large common part costs no precision.
     share, skipped = 1 / len(scores), np.uint64(offset)
@@ -112,7 +112,7 @@ def _ends_and_variance(
         start, stop = np.uint64(tile), np.uint64(min(tile + _TILE, len(low)))
         for row in range(start, stop):
             low[row] = high[row] = scores[0, skipped + row]
-            total[row] = squares[row] = 0.0
+            total[row] = variance[row] = 0.0
         for model in range(1, len(scores)):
             for row in range(start, stop):
                 score = scores[model, skipped + row]
@@ -120,9 +120,9 @@ def _ends_and_variance(
             for row in range(start, stop):
                 gap = scores[model, skipped + row] - scores[0, skipped + row]
                 total[row] += gap
-                squares[row] += gap * gap
+                variance[row] += gap * gap
         for row in range(start, stop):
-            squares[row] = (squares[row] - total[row] * total[row] * share) * share
+            variance[row] = (variance[row] - total[row] * total[row] * share) * share
 
 
 @kernel

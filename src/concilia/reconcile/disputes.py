@@ -32,13 +32,13 @@ class Sieve:
         self._compactor = Compactor()
         self._largest_share = 0.55 if sparing else math.inf
 
-    def __call__(self, block: Block, in_floats: Block | None = None) -> tuple[Block, Sifted]:
-        in_floats = in_floats or block.in_floats()
-        disputed, loss = find_disputed(in_floats, self.epsilon * GAP_SLACK)
-        if len(disputed) * kept_row_bytes(block) <= self._largest_share * (block.nbytes or 1):
-            block = in_floats = self._compactor.keep(block, in_floats, disputed)
-        standing = self._unpatched.standing(in_floats)
-        return block, (standing, np.maximum(loss - standing.loss, 0))
+    def __call__(self, block: Block, converted: Block | None = None) -> tuple[Block, Sifted]:
+        converted = converted or block.in_floats()
+        disputed, agreed_loss = find_disputed(converted, self.epsilon * GAP_SLACK)
+        if len(disputed) * kept_row_bytes(block) > self._largest_share * (block.nbytes or 1):
+            return block, (self._unpatched.standing(converted), np.zeros(2))
+        kept = self._compactor.keep(block, converted, disputed)
+        return kept, (self._unpatched.standing(kept), agreed_loss)
 
 
 class HeadStart:
@@ -51,11 +51,11 @@ class HeadStart:
         self._guessed = epsilon is None
         self._sieve = Sieve(check_epsilon(epsilon, scale=1.0), sparing=resident)
 
-    def __call__(self, block: Block, in_floats: Block, seen: Survey | None) -> tuple[Block, Any]:
+    def __call__(self, block: Block, converted: Block, seen: Survey | None) -> tuple[Block, Any]:
         pair, scores_and_labels = pair_of(0, 1, block), slice(len(block.raw_scores) + 1)
         if seen is None or (self._guessed and seen.ranges[scores_and_labels].outside(0, 1)):
             return pair.take(np.empty(0, np.intp)), (None, block.rows)
-        kept, sifted = self._sieve(pair, pair_of(0, 1, in_floats))
+        kept, sifted = self._sieve(pair, pair_of(0, 1, converted))
         return kept, (sifted, 0)
 
     def disputes(self, data: Dataset, epsilon: float) -> Disputes | None:

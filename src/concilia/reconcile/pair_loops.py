@@ -1,6 +1,6 @@
 """The compiled loops over a pair's rows: apply patches, and add up how the models then stand."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,24 +16,11 @@ Limits = tuple[float, float, float]  # The gap that counts, and the bounds.
 
 
 class Standing(NamedTuple):
-    """Weighted sums over a pair's rows, in one array because each block's are added up."""
+    """Weighted sums over a pair's rows."""
 
-    sums: Floats
-
-    @property
-    def weight(self) -> Floats:
-        """By side."""
-        return self.sums[:2]
-
-    @property
-    def residual(self) -> Floats:
-        """Of label minus score, by side and model."""
-        return self.sums[2:6].reshape(2, 2)
-
-    @property
-    def loss(self) -> Floats:
-        """By model."""
-        return self.sums[6:]
+    weight: Floats  # By side.
+    residual: Floats  # Of label minus score, by side and model.
+    loss: Floats  # By model.
 
 
 class Patches(NamedTuple):
@@ -45,25 +32,30 @@ class Patches(NamedTuple):
     def apply(self, first: Floats, second: Floats, out: Floats | None = None) -> Floats:
         """Both models after the patches, as a (2, rows) array."""
         out = np.empty((2, len(first))) if out is None else out
-        _apply(floats(first), floats(second), *self, np.empty((2, _CHUNK)), out[0], out[1])
+        self._write(first, second, out[0], out[1])
         return out
 
     def apply_to(self, model: int, first: Floats, second: Floats, out: Floats) -> None:
         """Write one of the two after the patches. `out` may be either of them."""
-        outs = (out[:0], out) if model else (out, out[:0])
-        _apply(floats(first), floats(second), *self, np.empty((2, _CHUNK)), *outs)
+        unwanted = np.empty(0)
+        self._write(first, second, *((unwanted, out) if model else (out, unwanted)))
 
     def standing(self, block: Block) -> Standing:
         """How the block's models stand after the patches, which are not written down."""
         # Every round reads these again, so it pays to compile for float32 and not convert it.
         pieces = *block.raw_scores, block.raw_labels
         first, second, labels = (floats(piece, exact_type(piece)) for piece in pieces)
-        sums = _add_up(first, second, labels, block.given_weights(), *self, np.empty((2, _CHUNK)))
-        return Standing(np.array(sums))
+        weights, pair = block.given_weights(), np.empty((2, _CHUNK))
+        sums = _add_up(first, second, labels, weights, self.table, self.limits, pair)
+        return Standing(*map(np.array, sums))
+
+    def _write(self, first: Floats, second: Floats, new_first: Floats, new_second: Floats) -> None:
+        pair = np.empty((2, _CHUNK))
+        _apply(floats(first), floats(second), self.table, self.limits, pair, new_first, new_second)
 
 
 def find_disputed(block: Block, gap: float) -> tuple[Rows, Floats]:
-    """The rows on which the models disagree, and each model's loss on all the rows."""
+    """The rows on which the models disagree, and each model's loss on the others."""
     columns = block.score(0), block.score(1), block.labels(), block.given_weights()
     listed = np.empty(block.rows, np.uint32)
     count, *loss = _list_disputed(*columns, gap, listed)
@@ -120,8 +112,8 @@ def _add_up(
     table: Floats,
     limits: Limits,
     pair: Floats,
-) -> tuple[float, ...]:
-    gap = limits[0]
+) -> tuple[Any, ...]:
+    gap, _, _ = limits
     above = below = above_first = above_second = below_first = below_second = 0.0
     loss_first = loss_second = 0.0
     for chunk in range(0, len(first), _CHUNK):
@@ -140,8 +132,8 @@ def _add_up(
             below_second += weight_below * error_second
             loss_first += weight * error_first * error_first
             loss_second += weight * error_second * error_second
-    residuals = above_first, above_second, below_first, below_second
-    return (above, below, *residuals, loss_first, loss_second)
+    residuals = (above_first, above_second), (below_first, below_second)
+    return (above, below), residuals, (loss_first, loss_second)
 
 
 @summing_kernel
@@ -153,8 +145,9 @@ def _list_disputed(
         start, stop = np.uint64(chunk), np.uint64(min(chunk + _CHUNK, len(first)))
         behind = start - count  # Marks go where the list will grow; it never overtakes them.
         for row in range(start, stop):
-            listed[row - behind] = abs(first[row] - second[row]) > gap
+            listed[row - behind] = apart = abs(first[row] - second[row]) > gap
             weight = 1.0 if weights is None else weights[row]
+            weight = 0.0 if apart else weight
             error_first, error_second = labels[row] - first[row], labels[row] - second[row]
             loss_first += weight * error_first * error_first
             loss_second += weight * error_second * error_second

@@ -36,8 +36,10 @@ class Rules:
 
     @classmethod
     def of(cls, data: Dataset, alpha: float, epsilon: float | None) -> "Rules":
-        alpha = check_number("alpha", alpha, 0, 1 + TIE)
+        alpha = check_number("alpha", alpha, 0, 1, ends="(]")
         epsilon = check_epsilon(epsilon, data.scale)
+        if epsilon < 1e-100 * data.scale:  # The grid of shifts would overflow.
+            raise _too_small(epsilon)
         return cls(alpha, epsilon, data.scale, data.inputs.bounds, data.weight)
 
     @property
@@ -134,9 +136,13 @@ def reconcile_pair(
         residuals = duel.standing.residual.tolist()
         duel.apply(Round(*choice, brier=(0, 0), disagreement=0))
         if duel.standing.residual.tolist() == residuals:
-            raise InputError(f"epsilon = {rules.epsilon:g} is too small for the scores' precision.")
+            raise _too_small(rules.epsilon)
         rounds.append(Round(*choice, duel.brier, duel.disagreement))
     return Match(rules.alpha, rules.epsilon, rules.bounds, *before, tuple(rounds))
+
+
+def _too_small(epsilon: float) -> InputError:
+    return InputError(f"epsilon = {epsilon:g} is too small for the scores' precision.")
 
 
 def _with_patches(patches: Patches, block: Block) -> Block:

@@ -46,7 +46,7 @@ def select_models(
         kept &= (values + slack >= limits.low) & (values - slack <= limits.high)
     if within is not None:
         best = values.min() if score == "brier" else values.max()
-        kept &= np.abs(values - best) <= check_number("within", within, 0, closed=True) + slack
+        kept &= np.abs(values - best) <= check_number("within", within, 0, ends="[]") + slack
     if predicate is not None:
         kept &= _ask(predicate, data)
     chosen = np.flatnonzero(kept).tolist()

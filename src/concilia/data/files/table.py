@@ -66,6 +66,9 @@ class TableFile:
     def __init__(self, path: Path, source: Source, decimal: str | None) -> None:
         self._path, self._source, self._decimal = path, source, decimal
         self.columns = source.columns
+        self.unnamed = [
+            c for c, h in zip(self.columns, source.header, strict=True) if not h.strip()
+        ]
         self.paths = source.paths
         self.is_parquet = isinstance(source, Parquet)
 
