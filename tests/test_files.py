@@ -126,7 +126,7 @@ def test_a_bad_row_is_named_or_dropped_and_counted(save, row, message):
         (CLEAN + "010,1,0.1\n011,1,0.1,x,x\n", "line 5.* 2 of 5 rows"),
         (CLEAN.replace("region", "y"), "2 columns named 'y'"),
         (CLEAN.replace("region", "regoin"), "no column 'region'. Did you mean 'regoin'"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         (JSON_LINES[:-9], "line 3: this is not one whole JSON object"),
         (JSON_LINES + '\n{"region":"\\ud800"}\n', "line 5: this is not one whole JSON object"),
         (b"PK\x03\x04 and no more", "cannot be opened as a workbook"),
