@@ -187,6 +187,18 @@ def test_new_rows_are_matched_by_name_and_checked():
             reconciler.predict(scores)
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("bounds", [None, (None, None)])
+@pytest.mark.parametrize("name", ["m0", "m1", "m2"])
+def test_every_new_score_is_checked_in_a_tournament(name, bounds, value, block_rows):
+    block_rows(600)
+    scores, y = predictions(1500, models=3)
+    reconciler = cc.Reconciler(order="random", bounds=bounds).fit(scores, y)
+    scores[name][1499] = value
+    with pytest.raises(cc.InputError, match=f"'{name}' has 1 missing.* row 1499"):
+        reconciler.predict(scores)
+
+
 def test_people_may_come_one_by_one():
     groups = {"sex": np.where(Y, "F", "M")}
     model = cc.Consensus().fit(P, Y, groups=groups)

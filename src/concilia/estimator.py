@@ -37,11 +37,13 @@ class Model(Struct, frozen=True, dict=True):
 
     inputs: Inputs
 
+    wary: ClassVar[bool] = False  # Whether `fill` checks the scores itself: see `Fill`.
+
     @property
     def outputs(self) -> tuple[str, ...]:
         return ("prediction",)
 
-    def fill(self, block: Block, out: Floats) -> None:
+    def fill(self, block: Block, out: Floats) -> bool | None:
         """Write each of the `outputs` for the block's rows into a row of `out`."""
         raise NotImplementedError
 
@@ -95,7 +97,7 @@ class Estimator(Result, Generic[Fitted]):
         """Replay the fit on new rows: an array, or a lazy result for a LazyFrame or Dask input."""
         model = self.model_
         table = bind(P, groups=groups, like=model.inputs)
-        return replay(table, model.inputs, model.fill, model.outputs)
+        return replay(table, model.inputs, model.fill, model.outputs, wary=model.wary)
 
     def explain(self, P: Any, groups: Any = None, *, row: int = 0) -> pl.DataFrame:
         """Each step from one row's input scores to its prediction. The changes add up to it."""

@@ -61,9 +61,9 @@ def floats(values: Any, dtype: Any = np.float64) -> Floats:
     return view
 
 
-def exact_type(values: Any) -> np.dtype[Any]:
-    """The narrower type of float that loses nothing of a column."""
-    narrow = isinstance(values, np.ndarray) and values.dtype.char in "?bBhHef"
+def exact_type(*columns: Any) -> np.dtype[Any]:
+    """The narrower type of float that loses nothing of these columns."""
+    narrow = all(isinstance(c, np.ndarray) and c.dtype.char in "?bBhHef" for c in columns)
     return np.dtype(np.float32 if narrow else np.float64)
 
 

@@ -11,22 +11,24 @@ from concilia.data.block import Block, is_row_major
 from concilia.data.columns import listing
 from concilia.data.factors import factorize
 from concilia.data.inputs import Inputs
-from concilia.data.kernels import Floats, floats
+from concilia.data.kernels import Floats
 from concilia.data.refusals import judge_bounds, judge_finite, judge_not_classes
 from concilia.data.survey import Complements, Ranges, as_numbers, score_columns
 from concilia.data.table import Outputs, Roles, Table
 from concilia.errors import DataWarning, InputError
 
 # Writes a block's outputs into `out[0]`, `out[1]`, ..., each a contiguous vector of its rows.
-Fill = Callable[[Block, Floats], None]
+# A *wary* one may be given any scores, and returns whether all were within the bounds. That spares
+# a separate look at them, which is a quarter of the time when the model is simple.
+Fill = Callable[[Block, Floats], bool | None]
 
 
 class Seen(NamedTuple):
     rows: int
-    ranges: Ranges
     complements: Complements | None  # None in an empty block.
     unseen_rows: int
     unseen_in: list[str]
+    ranges: Ranges | None = None  # None where the scores are known to be fine.
 
 
 class UnseenLevelWarning(DataWarning):
@@ -45,7 +47,12 @@ class UnseenLevelWarning(DataWarning):
 
 
 def replay(
-    table: Table, inputs: Inputs, fill: Fill, outputs: Sequence[str], by_position: bool = False
+    table: Table,
+    inputs: Inputs,
+    fill: Fill,
+    outputs: Sequence[str],
+    by_position: bool = False,
+    wary: bool = False,
 ) -> Any:
     """An array of shape (rows,) or (rows, outputs); for a lazy input, a lazy result of its kind."""
     roles = table.roles
@@ -59,9 +66,13 @@ def replay(
 
     def run(raw: Block) -> Seen:
         block, seen = prepare(roles, inputs, raw)
-        if not seen.ranges.outside(inputs.bounds.low, inputs.bounds.high):
-            fill(block, out[:, block.start : block.start + block.rows])
-        return seen
+        own = out[:, block.start : block.start + block.rows]
+        if wary and fill(block, own) and not (seen.complements and seen.complements.runs):
+            return seen
+        ranges = Ranges.of(list(block.raw_scores))
+        if not wary and not ranges.outside(inputs.bounds.low, inputs.bounds.high):
+            fill(block, own)
+        return seen._replace(ranges=ranges)
 
     _judge(table, inputs, table.blocks.sum(run))
     return out[0] if len(outputs) == 1 else out.T
@@ -69,7 +80,12 @@ def replay(
 
 def judge_new_rows(table: Table, inputs: Inputs) -> None:
     roles = table.roles
-    _judge(table, inputs, table.blocks.sum(lambda raw: prepare(roles, inputs, raw)[1]))
+
+    def look(raw: Block) -> Seen:
+        block, seen = prepare(roles, inputs, raw)
+        return seen._replace(ranges=Ranges.of(list(block.raw_scores)))
+
+    _judge(table, inputs, table.blocks.sum(look))
 
 
 def compute(roles: Roles, inputs: Inputs, fill: Fill, outputs: int, raw: Block) -> Floats:
@@ -88,18 +104,17 @@ def prepare(roles: Roles, inputs: Inputs, raw: Block) -> tuple[Block, Seen]:
         factors = tuple(map(factorize, block.attributes[: len(inputs.attributes)]))
         block, *unseen = inputs.grouping.place(block.replace(attributes=factors))
     scores = block.scores() if is_row_major(block.raw_scores) else score_columns(block)
-    columns = list(map(floats, scores))
-    complements = Complements.of(columns) if block.rows else None
-    seen = Seen(block.rows, Ranges.of(columns), complements, *unseen)
-    return block.replace(raw_scores=scores), seen
+    complements = Complements.of(list(scores)) if block.rows else None
+    return block.replace(raw_scores=scores), Seen(block.rows, complements, *unseen)
 
 
 def _judge(table: Table, inputs: Inputs, seen: Seen | None) -> None:
     if seen is None:
         raise InputError("The input is empty: it has no rows.")
-    judge_finite(table, seen.ranges)
-    judge_bounds(table, seen.ranges, inputs.bounds)
-    if inputs.of_a_mean and seen.complements:
-        judge_not_classes(inputs.models, seen.ranges, seen.rows, seen.complements)
+    if seen.ranges is not None:
+        judge_finite(table, seen.ranges)
+        judge_bounds(table, seen.ranges, inputs.bounds)
+        if inputs.of_a_mean and seen.complements:
+            judge_not_classes(inputs.models, seen.ranges, seen.rows, seen.complements)
     if seen.unseen_rows:
         warnings.warn(UnseenLevelWarning(seen.unseen_rows, seen.unseen_in), stacklevel=5)

@@ -67,7 +67,7 @@ class ReconciledSet(Model, frozen=True):
         for pairing in self.pairings:
             pair = models[pairing.first], models[pairing.second]
             for kept in pairing.kept:
-                pairing.match.patches.apply_to(kept, *pair, out[member])
+                pairing.match.patches.write_one(kept, *pair, out[member])
                 member += 1
 
     def steps(self, row: Block) -> Iterator[Step]:

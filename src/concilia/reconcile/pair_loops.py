@@ -1,5 +1,6 @@
 """The compiled loops over a pair's rows: apply patches, and add up how the models then stand."""
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from concilia.data.kernels import Floats, exact_type, floats, kernel, summing_ke
 # Every patch passes over a chunk in the first-level cache while the next chunk is on its way.
 # Rows are counted with unsigned numbers, since an index that may be negative does not vectorise.
 _CHUNK = 256
+_LARGEST = sys.float_info.max
 
 Limits = tuple[float, float, float]  # The gap that counts, and the bounds.
 
@@ -29,29 +31,31 @@ class Patches(NamedTuple):
     table: Floats  # A row for each: the side, the model patched and the shift.
     limits: Limits
 
-    def apply(self, first: Floats, second: Floats, out: Floats | None = None) -> Floats:
+    def apply(self, first: Floats, second: Floats) -> Floats:
         """Both models after the patches, as a (2, rows) array."""
-        out = np.empty((2, len(first))) if out is None else out
-        self._write(first, second, out[0], out[1])
+        out = np.empty((2, len(first)))
+        self.write(first, second, out[0], out[1])
         return out
 
-    def apply_to(self, model: int, first: Floats, second: Floats, out: Floats) -> None:
-        """Write one of the two after the patches. `out` may be either of them."""
-        unwanted = np.empty(0)
-        self._write(first, second, *((unwanted, out) if model else (out, unwanted)))
+    def write(self, first: Floats, second: Floats, new_first: Floats, new_second: Floats) -> bool:
+        """Write the models after the patches, and say whether every old score was in bounds.
+
+        An output may be one of the inputs, or empty if it is not wanted.
+        """
+        old, pair = (floats(first), floats(second)), np.empty((2, _CHUNK))
+        return _write(*old, self.table, self.limits, pair, new_first, new_second)
+
+    def write_one(self, model: int, first: Floats, second: Floats, out: Floats) -> bool:
+        return self.write(first, second, *((out[:0], out) if model else (out, out[:0])))
 
     def standing(self, block: Block) -> Standing:
         """How the block's models stand after the patches, which are not written down."""
         # Every round reads these again, so it pays to compile for float32 and not convert it.
-        pieces = *block.raw_scores, block.raw_labels
-        first, second, labels = (floats(piece, exact_type(piece)) for piece in pieces)
+        first, second = (floats(piece, exact_type(*block.raw_scores)) for piece in block.raw_scores)
+        labels = floats(block.raw_labels, exact_type(block.raw_labels))
         weights, pair = block.given_weights(), np.empty((2, _CHUNK))
         sums = _add_up(first, second, labels, weights, self.table, self.limits, pair)
         return Standing(*map(np.array, sums))
-
-    def _write(self, first: Floats, second: Floats, new_first: Floats, new_second: Floats) -> None:
-        pair = np.empty((2, _CHUNK))
-        _apply(floats(first), floats(second), self.table, self.limits, pair, new_first, new_second)
 
 
 def find_disputed(block: Block, gap: float) -> tuple[Rows, Floats]:
@@ -85,7 +89,7 @@ def _patch_chunk(
 
 
 @kernel
-def _apply(
+def _write(
     first: Floats,
     second: Floats,
     table: Floats,
@@ -93,14 +97,20 @@ def _apply(
     pair: Floats,
     new_first: Floats,
     new_second: Floats,
-) -> None:
+) -> bool:
+    _, low, high = limits
+    low, high, within = max(low, -_LARGEST), min(high, _LARGEST), 0
     for chunk in range(0, len(first), _CHUNK):
         start = np.uint64(chunk)
+        for row in range(start, np.uint64(min(chunk + _CHUNK, len(first)))):
+            one, other = first[row], second[row]
+            within += (low <= one) & (one <= high) & (low <= other) & (other <= high)
         rows = _patch_chunk(first, second, start, table, limits, pair)
         for model, new in enumerate((new_first, new_second)):
             if len(new):
                 for row in range(rows):
                     new[start + row] = pair[model, row]
+    return within == len(first)
 
 
 @summing_kernel

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import polars as pl
@@ -34,14 +34,15 @@ class Bout(Struct, frozen=True):
     match: Match
     survivor: Survivor
 
-    def advance(self, champion: Floats, block: Block, out: Floats) -> Floats:
-        """The survivor's scores, in `out`."""
-        patches, pair = self.match.patches, (champion, block.score(self.challenger))
-        if self.survivor is None:
-            out[:] = self.surviving(patches.apply(*pair))
-        else:
-            patches.apply_to(self.survivor, *pair, out)
-        return out
+    def advance(self, champion: Floats, block: Block, out: Floats) -> bool:
+        """Write the survivor's scores, and say whether both entered within the bounds."""
+        patches, old = self.match.patches, (champion, block.score(self.challenger))
+        if self.survivor is not None:
+            return patches.write_one(self.survivor, *old, out)
+        pair = np.empty((2, block.rows))
+        in_bounds = patches.write(*old, pair[0], pair[1])
+        out[:] = self.surviving(pair)
+        return in_bounds
 
     def surviving(self, pair: Floats) -> Floats:
         return pair.mean(axis=0) if self.survivor is None else pair[self.survivor]
@@ -50,6 +51,8 @@ class Bout(Struct, frozen=True):
 class Tournament(Model, frozen=True):
     opener: int
     bouts: tuple[Bout, ...]
+
+    wary: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         entrants = sorted([self.opener, *(bout.challenger for bout in self.bouts)])
@@ -70,16 +73,18 @@ class Tournament(Model, frozen=True):
             for holder, bout in zip(self.holders(), self.bouts, strict=False)
         ]
 
-    def fill(self, block: Block, out: Floats) -> None:
-        champion = block.score(self.opener)
+    def fill(self, block: Block, out: Floats) -> bool:
+        champion, in_bounds = block.score(self.opener), True
         for bout in self.bouts:
-            champion = bout.advance(champion, block, out[0])
+            in_bounds &= bout.advance(champion, block, out[0])
+            champion = out[0]
+        return in_bounds
 
-    def fill_pair(self, block: Block, out: Floats) -> None:
+    def fill_pair(self, block: Block, out: Floats) -> bool:
         """Both models of a single match, in the order of the input."""
         (bout,) = self.bouts
-        in_order = out[::-1] if self.opener else out
-        bout.match.patches.apply(block.score(self.opener), block.score(bout.challenger), in_order)
+        old = block.score(self.opener), block.score(bout.challenger)
+        return bout.match.patches.write(*old, out[self.opener], out[bout.challenger])
 
     def steps(self, row: Block) -> Iterator[Step]:
         # Earlier matches matter to the survivor only through the opponent that they left it.
@@ -176,7 +181,8 @@ class Reconciler(Estimator[Tournament]):
                 "transform needs a fit on two models. With more, use predict for the survivor "
                 "or ClassReconciler for a reconciled set."
             )
-        return replay(bind(P, like=model.inputs), model.inputs, model.fill_pair, self.models_)
+        table = bind(P, like=model.inputs)
+        return replay(table, model.inputs, model.fill_pair, self.models_, wary=True)
 
     def fit_transform(self, P: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(P, y, sample_weight).transform(P)
@@ -239,5 +245,6 @@ def brier_scores(data: Dataset) -> Floats:
 
 def _with_survivor(column: int, bout: Bout, block: Block) -> Block:
     scores = list(block.raw_scores)
-    scores[column] = bout.advance(block.score(column), block, np.empty(block.rows))
+    scores[column] = np.empty(block.rows)
+    bout.advance(block.score(column), block, scores[column])
     return block.replace(raw_scores=scores)
