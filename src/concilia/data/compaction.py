@@ -1,5 +1,6 @@
 """Copy the chosen rows of a block, for a `filter` to store."""
 
+from collections.abc import Sequence
 from threading import Lock
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from concilia.data.block import Block
-from concilia.data.kernels import Floats, exact_type, floats, kernel
+from concilia.data.kernels import Floats, floats, kernel
 
 Rows = NDArray[np.uint32]
 
@@ -27,12 +28,11 @@ class Compactor:
     def __reduce__(self) -> tuple[Any, ...]:
         return Compactor, ()
 
-    def keep(self, block: Block, converted: Block, rows: Rows) -> Block:
-        """Some `rows` of a block without groups: read from it `converted`, and stored as narrow."""
-        columns = []
-        for piece, values in zip(block.numeric_pieces(), converted.numeric_pieces(), strict=True):
-            columns.append(self._allocate(len(rows), exact_type(piece)))
-            _take(floats(values), rows, columns[-1])
+    def keep(self, block: Block, rows: Rows, types: Sequence[np.dtype[Any]]) -> Block:
+        """Some `rows` of a block without groups, its `numeric_pieces` in the given `types`."""
+        columns = [self._allocate(len(rows), dtype) for dtype in types]
+        for piece, column in zip(block.numeric_pieces(), columns, strict=True):
+            _take(floats(piece), rows, column)
         return block.with_numbers(columns, rows=len(rows))
 
     def _allocate(self, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -43,10 +43,6 @@ class Compactor:
             taken, self._free = self._free[:size], self._free[size:]
             self._used += size
         return taken.view(dtype)[:count]
-
-
-def kept_row_bytes(block: Block) -> int:
-    return sum(exact_type(piece).itemsize for piece in block.numeric_pieces())
 
 
 @kernel

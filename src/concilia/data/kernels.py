@@ -62,9 +62,9 @@ def floats(values: Any, dtype: Any = np.float64) -> Floats:
 
 
 def exact_type(*columns: Any) -> np.dtype[Any]:
-    """The narrower type of float that loses nothing of these columns."""
-    narrow = all(isinstance(c, np.ndarray) and c.dtype.char in "?bBhHef" for c in columns)
-    return np.dtype(np.float32 if narrow else np.float64)
+    """The narrowest of bool, float32 and float64 that loses nothing of these columns."""
+    kinds = {column.dtype.char if isinstance(column, np.ndarray) else "d" for column in columns}
+    return np.dtype("?" if kinds == {"?"} else "f" if kinds <= {*"?bBhHef"} else "d")
 
 
 def add_by(index: NDArray[np.int32], values: Floats, size: int) -> Floats:

@@ -7,10 +7,10 @@ import numpy as np
 
 from concilia.data.block import Block
 from concilia.data.blocks import Blocks
-from concilia.data.compaction import Compactor, kept_row_bytes
+from concilia.data.compaction import Compactor
 from concilia.data.dataset import Dataset
 from concilia.data.inputs import Bounds
-from concilia.data.kernels import Floats
+from concilia.data.kernels import Floats, exact_type
 from concilia.data.settings import GAP_SLACK, check_epsilon
 from concilia.data.survey import Survey
 from concilia.reconcile.pair_loops import Standing, find_disputed
@@ -18,6 +18,8 @@ from concilia.reconcile.patches import as_patches
 
 Sifted = tuple[Standing, Floats]  # How the rows kept stand, and each model's loss on the others.
 Disputes = tuple[Blocks, Sifted]
+
+_LABELS = 2  # Their place among a pair's numeric pieces.
 
 
 class Sieve:
@@ -32,12 +34,19 @@ class Sieve:
         self._compactor = Compactor()
         self._largest_share = 0.55 if sparing else math.inf
 
-    def __call__(self, block: Block, converted: Block | None = None) -> tuple[Block, Sifted]:
-        converted = converted or block.in_floats()
+    def __call__(self, block: Block) -> tuple[Block, Sifted]:
+        return self.sift(block, block.in_floats(), binary=False)
+
+    def sift(self, block: Block, converted: Block, binary: bool) -> tuple[Block, Sifted]:
         disputed, agreed_loss = find_disputed(converted, self.epsilon * GAP_SLACK)
-        if len(disputed) * kept_row_bytes(block) > self._largest_share * (block.nbytes or 1):
+        # A round takes as long as its bytes take to read, so they are kept as few as can be.
+        types = [exact_type(piece) for piece in block.numeric_pieces()]
+        if binary:
+            types[_LABELS] = np.dtype(bool)
+        size = len(disputed) * sum(dtype.itemsize for dtype in types)
+        if size > self._largest_share * (block.nbytes or 1):
             return block, (self._unpatched.standing(converted), np.zeros(2))
-        kept = self._compactor.keep(block, converted, disputed)
+        kept = self._compactor.keep(converted, disputed, types)
         return kept, (self._unpatched.standing(kept), agreed_loss)
 
 
@@ -52,10 +61,13 @@ class HeadStart:
         self._sieve = Sieve(check_epsilon(epsilon, scale=1.0), sparing=resident)
 
     def __call__(self, block: Block, converted: Block, seen: Survey | None) -> tuple[Block, Any]:
-        pair, scores_and_labels = pair_of(0, 1, block), slice(len(block.raw_scores) + 1)
-        if seen is None or (self._guessed and seen.ranges[scores_and_labels].outside(0, 1)):
+        pair, models = pair_of(0, 1, block), len(block.raw_scores)
+        in_unit = seen is not None and not seen.ranges[: models + 1].outside(0, 1)
+        if seen is None or (self._guessed and not in_unit):
             return pair.take(np.empty(0, np.intp)), (None, block.rows)
-        kept, sifted = self._sieve(pair, pair_of(0, 1, converted))
+        kept, sifted = self._sieve.sift(
+            pair, pair_of(0, 1, converted), in_unit and seen.labels.whole
+        )
         return kept, (sifted, 0)
 
     def disputes(self, data: Dataset, epsilon: float) -> Disputes | None:
