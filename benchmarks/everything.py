@@ -128,6 +128,9 @@ def in_commands(frame, folder):
 
 
 def main(sizes=(1000, 100_000, 10_000_000)):
+    for wrap in CONTAINERS.values():  # A slow first run would stand alone, compiling and all.
+        for _, job, _ in jobs(table(1000), wrap):
+            job()
     for rows in sizes:
         frame = table(rows)
         show(f"{rows:,} rows, in milliseconds", in_python(frame))

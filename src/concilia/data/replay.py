@@ -11,7 +11,7 @@ from concilia.data.block import Block, is_row_major
 from concilia.data.columns import listing
 from concilia.data.factors import factorize
 from concilia.data.inputs import Inputs
-from concilia.data.kernels import Floats
+from concilia.data.kernels import Floats, floats
 from concilia.data.refusals import judge_bounds, judge_finite, judge_not_classes
 from concilia.data.survey import Complements, Ranges, as_numbers, score_columns
 from concilia.data.table import Outputs, Roles, Table
@@ -69,7 +69,7 @@ def replay(
         own = out[:, block.start : block.start + block.rows]
         if wary and fill(block, own) and not (seen.complements and seen.complements.runs):
             return seen
-        ranges = Ranges.of(list(block.raw_scores))
+        ranges = Ranges.of(score_columns(block))
         if not wary and not ranges.outside(inputs.bounds.low, inputs.bounds.high):
             fill(block, own)
         return seen._replace(ranges=ranges)
@@ -83,7 +83,7 @@ def judge_new_rows(table: Table, inputs: Inputs) -> None:
 
     def look(raw: Block) -> Seen:
         block, seen = prepare(roles, inputs, raw)
-        return seen._replace(ranges=Ranges.of(list(block.raw_scores)))
+        return seen._replace(ranges=Ranges.of(score_columns(block)))
 
     _judge(table, inputs, table.blocks.sum(look))
 
@@ -103,9 +103,10 @@ def prepare(roles: Roles, inputs: Inputs, raw: Block) -> tuple[Block, Seen]:
     if inputs.grouping is not None:
         factors = tuple(map(factorize, block.attributes[: len(inputs.attributes)]))
         block, *unseen = inputs.grouping.place(block.replace(attributes=factors))
-    scores = block.scores() if is_row_major(block.raw_scores) else score_columns(block)
-    complements = Complements.of(list(scores)) if block.rows else None
-    return block.replace(raw_scores=scores), Seen(block.rows, complements, *unseen)
+    scores = block.scores() if is_row_major(block.raw_scores) else [*map(floats, block.raw_scores)]
+    block = block.replace(raw_scores=scores)
+    complements = Complements.of(score_columns(block)) if block.rows else None
+    return block, Seen(block.rows, complements, *unseen)
 
 
 def _judge(table: Table, inputs: Inputs, seen: Seen | None) -> None:

@@ -1,6 +1,7 @@
 """The one look at every value that precedes any other work: ranges, moments and bad rows."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,8 +29,7 @@ class Ranges:
     @classmethod
     def of(cls, columns: list[Floats]) -> "Ranges":
         """Each item is one column, or a (rows, columns) array of several."""
-        ends = [_ends(some) if some.ndim == 1 else _ends_by_column(some) for some in columns]
-        return cls(*np.concatenate(ends, axis=1))
+        return cls(*np.concatenate(list(map(_ends, columns)), axis=1))
 
     def __add__(self, other: "Ranges") -> "Ranges":
         return Ranges(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
@@ -99,11 +99,13 @@ class Complements:
 
     @classmethod
     def of(cls, columns: list[Floats]) -> "Complements":
-        models = columns[0].T if columns[0].ndim == 2 else columns
-        count, firsts = len(models), [float(scores[0]) for scores in models]
-        runs = {(0, count), *((start, start + 2) for start in range(count - 1))}
+        models: Any = columns[0].T if columns[0].ndim == 2 else columns
+        firsts = models[:, 0].tolist() if columns[0].ndim == 2 else [c.item(0) for c in columns]
         # The first row nearly always settles it, and otherwise the first few do.
-        runs = {(a, b) for a, b in runs if count > 1 and abs(sum(firsts[a:b]) - 1) < _ROUNDING}
+        neighbours = enumerate(pairwise(firsts))
+        runs = {(at, at + 2) for at, (a, b) in neighbours if abs(a + b - 1) < _ROUNDING}
+        if len(firsts) > 2 and abs(sum(firsts) - 1) < _ROUNDING:
+            runs.add((0, len(firsts)))
         for rows in (slice(64), slice(None)):
             runs = {(a, b) for a, b in runs if _sum_to_one([one[rows] for one in models[a:b]])}
         return cls(frozenset(runs))
@@ -178,7 +180,11 @@ def survey_of(roles: Roles, block: Block, classes: list[str]) -> Survey | None:
 def score_columns(block: Block) -> list[Floats]:
     """The scores as they lie in memory: one (rows, models) matrix, or a vector for each model."""
     scores: Any = block.raw_scores
-    return [floats(scores.T)] if is_row_major(scores) else [floats(piece) for piece in scores]
+    if is_row_major(scores):
+        return [floats(scores.T)]
+    if isinstance(scores, np.ndarray) and scores.flags.c_contiguous:
+        return [floats(scores).T]
+    return [floats(piece) for piece in scores]
 
 
 def _numbers(name: str, piece: Piece) -> Piece:
@@ -212,19 +218,27 @@ def _ends_by_column(matrix: Floats) -> Floats:
 
 
 def _ends(values: Floats) -> Floats:
-    return np.array(_extreme_bits(values.view(np.int64))).view(np.float64)[:, np.newaxis]
+    if not values.flags.f_contiguous:
+        return _ends_by_column(values)
+    by_column = np.atleast_2d(values.T).view(np.int64)
+    ends = np.empty((2, len(by_column)), np.int64)
+    _write_ends(by_column, ends)
+    return ends.view(np.float64)
 
 
 @kernel
-def _extreme_bits(bits: NDArray[np.int64]) -> tuple[int, int]:
+def _write_ends(bits: NDArray[np.int64], ends: NDArray[np.int64]) -> None:
     # With the negatives' bits flipped, floats sort as integers, whose minimum and maximum use
     # vector instructions. NaN sorts beyond infinity, so this finds it too.
     magnitude = 0x7FFFFFFFFFFFFFFF
-    low, high = magnitude, -magnitude - 1
-    for row in range(len(bits)):
-        key = bits[row] ^ magnitude if bits[row] < 0 else bits[row]
-        low, high = key if key < low else low, key if key > high else high
-    return low ^ magnitude if low < 0 else low, high ^ magnitude if high < 0 else high
+    for column in range(len(bits)):
+        low, high = magnitude, -magnitude - 1
+        for row in range(bits.shape[1]):
+            key = bits[column, row]
+            key = key ^ magnitude if key < 0 else key
+            low, high = key if key < low else low, key if key > high else high
+        ends[0, column] = low ^ magnitude if low < 0 else low
+        ends[1, column] = high ^ magnitude if high < 0 else high
 
 
 @summing_kernel
