@@ -103,7 +103,14 @@ def test_the_transcript_follows_a_long_run(block_rows):
 @pytest.mark.parametrize("rows", [255, 256, 257, 3000])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(
-    "types", [("f4", "f4", "f4"), ("f2", "f8", "?"), ("f4", "f4", "i8"), (">f4", ">f4", "u1")]
+    "types",
+    [
+        ("f4", "f4", "f4"),
+        ("f2", "f8", "?"),
+        ("f4", "f4", "i8"),
+        (">f4", ">f4", "u1"),
+        ("?", "f8", "f8"),
+    ],
 )
 def test_narrow_columns_are_reconciled_in_double_precision(types, weighted, rows, block_rows):
     block_rows(1024)
@@ -117,6 +124,16 @@ def test_narrow_columns_are_reconciled_in_double_precision(types, weighted, rows
     assert_array_equal(reconciler.transform(P), np.column_stack(fitted))
     last = reconciler.transcript_.select("brier_first", "brier_second").row(-1)
     assert_allclose(last, [brier(scores, y, weights) for scores in fitted], rtol=1e-12)
+
+
+def test_labels_that_are_binary_in_some_blocks_only_keep_their_values(block_rows):
+    block_rows(256)
+    P, y = predictions(2000)
+    y[1000:] = (y[1000:] + P["m0"][1000:]) / 2
+    reconciler = cc.Reconciler(alpha=0.005, epsilon=0.3, bounds=(0, 1)).fit(P, y)
+    patches, fitted = naive.fit(*P.values(), y, alpha=0.005, epsilon=0.3)
+    assert patches_of(reconciler) == patches
+    assert reconciler.transcript_["brier_first"][-1] == pytest.approx(brier(fitted[0], y))
 
 
 def test_wild_scores_leave_no_rounding_in_the_brier_scores():

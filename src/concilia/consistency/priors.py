@@ -64,10 +64,8 @@ def _variances_of_terms(
     extra = ratio(precision, finest.repeat(np.diff(edges), axis=1))[..., np.newaxis] * _GRID
     doubled = squared_z[..., np.newaxis] * extra / (1 + extra) - np.log(1 + extra)
     gains = np.add.reduceat(doubled, edges[:-1], axis=1) / 2  # In log-likelihood.
-    return ratio(
-        _least_plausible(gains.reshape(-1, len(_GRID)), hurdles.ravel()).reshape(hurdles.shape),
-        finest,
-    )
+    variances = _least_plausible(gains.reshape(-1, len(_GRID)), hurdles.ravel())
+    return ratio(variances.reshape(finest.shape), finest)
 
 
 def _least_plausible(gains: Floats, hurdles: Floats) -> Floats:

@@ -19,7 +19,7 @@ from concilia.errors import DataWarning, InputError
 
 # Writes a block's outputs into `out[0]`, `out[1]`, ..., each a contiguous vector of its rows.
 # A *wary* one may be given any scores, and returns whether all were within the bounds. That spares
-# a separate look at them, which is a quarter of the time when the model is simple.
+# a separate look at them, which counts when the model is simple.
 Fill = Callable[[Block, Floats], bool | None]
 
 

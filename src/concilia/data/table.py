@@ -191,15 +191,9 @@ def _refuse_same_column(role: str, observed: Any, models: Columns) -> None:
     if models.alone or not isinstance(observed, np.ndarray):
         return
     for name, scores in zip(models.names, models.vectors, strict=True):
-        is_near = isinstance(scores, np.ndarray) and np.may_share_memory(scores, observed)
-        if (
-            is_near
-            and np.array_equal(scores[:64], observed[:64])
-            and np.array_equal(scores, observed)
-        ):
-            raise InputError(
-                f"The {role} is the model {name!r} itself. Leave it out of the models."
-            )
+        shared = isinstance(scores, np.ndarray) and np.may_share_memory(scores, observed)
+        if shared and all(np.array_equal(scores[:end], observed[:end]) for end in (64, None)):
+            raise InputError(f"The {role} is the model {name!r} itself. Drop that model.")
 
 
 def _attributes_like(like: Inputs, given: Columns, frame: Columns) -> Columns:

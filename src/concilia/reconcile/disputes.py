@@ -38,6 +38,7 @@ class Sieve:
         return self.sift(block, block.in_floats(), binary=False)
 
     def sift(self, block: Block, converted: Block, binary: bool) -> tuple[Block, Sifted]:
+        """`converted` is the block `in_floats`, and `binary` says that its labels are 0 or 1."""
         disputed, agreed_loss = find_disputed(converted, self.epsilon * GAP_SLACK)
         # A round takes as long as its bytes take to read, so they are kept as few as can be.
         types = [exact_type(piece) for piece in block.numeric_pieces()]
@@ -65,9 +66,8 @@ class HeadStart:
         in_unit = seen is not None and not seen.ranges[: models + 1].outside(0, 1)
         if seen is None or (self._guessed and not in_unit):
             return pair.take(np.empty(0, np.intp)), (None, block.rows)
-        kept, sifted = self._sieve.sift(
-            pair, pair_of(0, 1, converted), in_unit and seen.labels.whole
-        )
+        binary = in_unit and seen.labels.whole
+        kept, sifted = self._sieve.sift(pair, pair_of(0, 1, converted), binary)
         return kept, (sifted, 0)
 
     def disputes(self, data: Dataset, epsilon: float) -> Disputes | None:

@@ -50,7 +50,7 @@ class Patches(NamedTuple):
 
     def standing(self, block: Block) -> Standing:
         """How the block's models stand after the patches, which are not written down."""
-        # Every round reads these again, so it pays to compile for float32 and not convert it.
+        # Every round reads these again, so it pays to compile for narrow types, not to convert.
         first, second = (floats(piece, exact_type(*block.raw_scores)) for piece in block.raw_scores)
         labels = floats(block.raw_labels, exact_type(block.raw_labels))
         weights, pair = block.given_weights(), np.empty((2, _CHUNK))
