@@ -106,7 +106,6 @@ class Block(Struct, frozen=True, kw_only=True):
 
 def join(blocks: Sequence[Block]) -> Block:
     """One block with the rows of several that have no groups."""
-
     columns = zip(*(block.numeric_pieces() for block in blocks), strict=True)
     rows = sum(block.rows for block in blocks)
     return blocks[0].with_numbers(map(np.concatenate, columns), rows=rows)

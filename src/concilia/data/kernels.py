@@ -14,6 +14,8 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+LARGEST = float(np.finfo(np.float64).max)
+
 
 def kernel(function: Function) -> Function:
     """Compile on first use, to run without the GIL.

@@ -1,4 +1,4 @@
-"""The one look at every value that precedes any other work: ranges, moments and bad rows."""
+"""The one look at every value that precedes any other work: ranges, moments and levels."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from concilia.data.attributes import Tally
 from concilia.data.block import Block, Piece, is_row_major
 from concilia.data.factors import factorize
-from concilia.data.kernels import Floats, floats, kernel, summing_kernel
+from concilia.data.kernels import LARGEST, Floats, floats, kernel, summing_kernel
 from concilia.data.labels import decode, is_numeric
 from concilia.data.table import Roles, Table
 from concilia.errors import InputError
 
 _ROUNDING = 2e-3  # Probabilities in a file may have only three decimals.
-_LARGEST = float(np.finfo(np.float64).max)
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Ranges:
     def outside(self, low: float, high: float) -> list[int]:
         """Which columns hold anything but finite numbers from `low` to `high`."""
         # An average of ones can exceed one in its last digit.
-        low, high = max(low - 1e-12 * abs(low), -_LARGEST), min(high + 1e-12 * abs(high), _LARGEST)
+        low, high = max(low - 1e-12 * abs(low), -LARGEST), min(high + 1e-12 * abs(high), LARGEST)
         ends = enumerate(zip(self.low.tolist(), self.high.tolist(), strict=True))
         return [column for column, (least, most) in ends if not low <= least <= most <= high]
 

@@ -44,6 +44,8 @@ class ReconciledSet(Model, frozen=True):
         for pairing in self.pairings:
             if not (0 <= pairing.first < known and 0 <= pairing.second < known):
                 raise ValueError("a match names a model that does not exist")
+            if len(set(pairing.kept)) < len(pairing.kept):
+                raise ValueError("a match keeps a model twice")
             known += len(pairing.kept)
 
     def named_matches(self) -> list[records.NamedMatch]:
@@ -65,10 +67,11 @@ class ReconciledSet(Model, frozen=True):
     def fill(self, block: Block, out: Floats) -> None:
         models, member = [*block.scores(), *out], 0
         for pairing in self.pairings:
-            pair = models[pairing.first], models[pairing.second]
-            for kept in pairing.kept:
-                pairing.match.patches.write_one(kept, *pair, out[member])
-                member += 1
+            outs: dict[int, Floats] = {
+                kept: out[member + place] for place, kept in enumerate(pairing.kept)
+            }
+            pairing.match.patches.write(models[pairing.first], models[pairing.second], outs)
+            member += len(pairing.kept)
 
     def steps(self, row: Block) -> Iterator[Step]:
         out = np.empty((len(self.outputs), 1))

@@ -1,18 +1,17 @@
 """The compiled loops over a pair's rows: apply patches, and add up how the models then stand."""
 
-import sys
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from concilia.data.block import Block
 from concilia.data.compaction import Rows
-from concilia.data.kernels import Floats, exact_type, floats, kernel, summing_kernel
+from concilia.data.kernels import LARGEST, Floats, exact_type, floats, kernel, summing_kernel
 
 # Every patch passes over a chunk in the first-level cache while the next chunk is on its way.
 # Rows are counted with unsigned numbers, since an index that may be negative does not vectorise.
 _CHUNK = 256
-_LARGEST = sys.float_info.max
 
 Limits = tuple[float, float, float]  # The gap that counts, and the bounds.
 
@@ -34,24 +33,23 @@ class Patches(NamedTuple):
     def apply(self, first: Floats, second: Floats) -> Floats:
         """Both models after the patches, as a (2, rows) array."""
         out = np.empty((2, len(first)))
-        self.write(first, second, out[0], out[1])
+        self.write(first, second, {0: out[0], 1: out[1]})
         return out
 
-    def write(self, first: Floats, second: Floats, new_first: Floats, new_second: Floats) -> bool:
-        """Write the models after the patches, and say whether every old score was in bounds.
+    def write(self, first: Floats, second: Floats, outs: Mapping[int, Floats]) -> bool:
+        """Write the models in `outs` after the patches; say whether every old score was in bounds.
 
-        An output may be one of the inputs, or empty if it is not wanted.
+        An output may be one of the inputs.
         """
-        old, pair = (floats(first), floats(second)), np.empty((2, _CHUNK))
-        return _write(*old, self.table, self.limits, pair, new_first, new_second)
-
-    def write_one(self, model: int, first: Floats, second: Floats, out: Floats) -> bool:
-        return self.write(first, second, *((out[:0], out) if model else (out, out[:0])))
+        unwanted, pair = np.empty(0), np.empty((2, _CHUNK))
+        new = outs.get(0, unwanted), outs.get(1, unwanted)
+        return _write(floats(first), floats(second), self.table, self.limits, pair, *new)
 
     def standing(self, block: Block) -> Standing:
         """How the block's models stand after the patches, which are not written down."""
         # Every round reads these again, so it pays to compile for narrow types, not to convert.
-        first, second = (floats(piece, exact_type(*block.raw_scores)) for piece in block.raw_scores)
+        narrowest = exact_type(*block.raw_scores)
+        first, second = (floats(piece, narrowest) for piece in block.raw_scores)
         labels = floats(block.raw_labels, exact_type(block.raw_labels))
         weights, pair = block.given_weights(), np.empty((2, _CHUNK))
         sums = _add_up(first, second, labels, weights, self.table, self.limits, pair)
@@ -99,7 +97,7 @@ def _write(
     new_second: Floats,
 ) -> bool:
     _, low, high = limits
-    low, high, within = max(low, -_LARGEST), min(high, _LARGEST), 0
+    low, high, within = max(low, -LARGEST), min(high, LARGEST), 0
     for chunk in range(0, len(first), _CHUNK):
         start = np.uint64(chunk)
         for row in range(start, np.uint64(min(chunk + _CHUNK, len(first)))):

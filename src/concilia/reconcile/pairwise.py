@@ -99,6 +99,8 @@ class Duel:
         return as_patches(self._pending, self.rules.epsilon, self.rules.bounds)
 
     def _patched(self) -> Blocks:
+        if not self._pending:
+            return self._blocks
         return self._blocks.map(partial(_with_patches, self._patches()))
 
     def _go_on_with(self, disputes: Disputes) -> None:

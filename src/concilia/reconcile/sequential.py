@@ -38,9 +38,9 @@ class Bout(Struct, frozen=True):
         """Write the survivor's scores, and say whether both entered within the bounds."""
         patches, old = self.match.patches, (champion, block.score(self.challenger))
         if self.survivor is not None:
-            return patches.write_one(self.survivor, *old, out)
+            return patches.write(*old, {self.survivor: out})
         pair = np.empty((2, block.rows))
-        in_bounds = patches.write(*old, pair[0], pair[1])
+        in_bounds = patches.write(*old, {0: pair[0], 1: pair[1]})
         out[:] = self.surviving(pair)
         return in_bounds
 
@@ -84,7 +84,7 @@ class Tournament(Model, frozen=True):
         """Both models of a single match, in the order of the input."""
         (bout,) = self.bouts
         old = block.score(self.opener), block.score(bout.challenger)
-        return bout.match.patches.write(*old, out[self.opener], out[bout.challenger])
+        return bout.match.patches.write(*old, {0: out[self.opener], 1: out[bout.challenger]})
 
     def steps(self, row: Block) -> Iterator[Step]:
         # Earlier matches matter to the survivor only through the opponent that they left it.
