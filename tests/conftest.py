@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from concilia.data import blocks
+from concilia.engine import passes
 
 settings.register_profile(
     "seeded",
@@ -17,4 +17,4 @@ settings.load_profile("seeded")
 @pytest.fixture
 def block_rows(monkeypatch):
     """Call it with the number of rows that a block should have."""
-    return lambda rows: monkeypatch.setattr(blocks, "BLOCK_ROWS", rows)
+    return lambda rows: monkeypatch.setattr(passes, "BLOCK_ROWS", rows)

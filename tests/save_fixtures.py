@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from concilia.storage import FORMAT_VERSION
+from concilia.model.storage import FORMAT_VERSION
 from tests import fits
 
 if __name__ == "__main__":

@@ -7,10 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from concilia.consistency.intervals import GroupIntervals as GroupIntervals
-    from concilia.consistency.means import GroupMeanCalibrator as GroupMeanCalibrator
-    from concilia.consistency.multicalibration import Multicalibrator as Multicalibrator
-    from concilia.consistency.quantiles import GroupQuantileCalibrator as GroupQuantileCalibrator
+    from concilia.consistency.curves.calibrator import Multicalibrator as Multicalibrator
+    from concilia.consistency.means.calibrator import GroupMeanCalibrator as GroupMeanCalibrator
+    from concilia.consistency.quantiles.calibrator import (
+        GroupQuantileCalibrator as GroupQuantileCalibrator,
+    )
+    from concilia.consistency.quantiles.intervals import GroupIntervals as GroupIntervals
     from concilia.effects.reconciler import CateReconciler as CateReconciler
     from concilia.ensemble import ReconciledClassifier as ReconciledClassifier
     from concilia.ensemble import ReconciledRegressor as ReconciledRegressor
@@ -19,32 +21,32 @@ if TYPE_CHECKING:
     from concilia.errors import NotFittedError as NotFittedError
     from concilia.measure.audit import audit as audit
     from concilia.measure.multiplicity import multiplicity as multiplicity
+    from concilia.model.storage import load as load
     from concilia.reconcile.aggregation import aggregate as aggregate
-    from concilia.reconcile.consensus import Consensus as Consensus
-    from concilia.reconcile.model_class import ClassReconciler as ClassReconciler
+    from concilia.reconcile.consensus.estimator import Consensus as Consensus
+    from concilia.reconcile.pairwise.model_class import ClassReconciler as ClassReconciler
+    from concilia.reconcile.pairwise.sequential import Reconciler as Reconciler
     from concilia.reconcile.selection import select_models as select_models
-    from concilia.reconcile.sequential import Reconciler as Reconciler
-    from concilia.storage import load as load
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "CateReconciler": "effects.reconciler",
-    "ClassReconciler": "reconcile.model_class",
-    "Consensus": "reconcile.consensus",
+    "ClassReconciler": "reconcile.pairwise.model_class",
+    "Consensus": "reconcile.consensus.estimator",
     "DataWarning": "errors",
-    "GroupIntervals": "consistency.intervals",
-    "GroupMeanCalibrator": "consistency.means",
-    "GroupQuantileCalibrator": "consistency.quantiles",
+    "GroupIntervals": "consistency.quantiles.intervals",
+    "GroupMeanCalibrator": "consistency.means.calibrator",
+    "GroupQuantileCalibrator": "consistency.quantiles.calibrator",
     "InputError": "errors",
-    "Multicalibrator": "consistency.multicalibration",
+    "Multicalibrator": "consistency.curves.calibrator",
     "NotFittedError": "errors",
     "ReconciledClassifier": "ensemble",
     "ReconciledRegressor": "ensemble",
-    "Reconciler": "reconcile.sequential",
+    "Reconciler": "reconcile.pairwise.sequential",
     "aggregate": "reconcile.aggregation",
     "audit": "measure.audit",
-    "load": "storage",
+    "load": "model.storage",
     "multiplicity": "measure.multiplicity",
     "select_models": "reconcile.selection",
 }

@@ -11,10 +11,10 @@ from sklearn.utils import Bunch, assert_all_finite, column_or_1d, get_tags
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted
 
-from concilia.data.kernels import Floats
+from concilia.engine.kernels import Floats
 from concilia.errors import InputError
-from concilia.reconcile.consensus import Consensus
-from concilia.reconcile.sequential import Reconciler
+from concilia.reconcile.consensus.estimator import Consensus
+from concilia.reconcile.pairwise.sequential import Reconciler
 
 _SETTINGS = ("estimators", "reconciler", "cv", "n_jobs")
 

@@ -10,14 +10,14 @@ from rich.text import Text
 
 from concilia.cli.session import Session
 from concilia.cli.writing import console, to_json
-from concilia.data.files import open_file
-from concilia.data.replay import UnseenLevelWarning
-from concilia.data.table import Table, bind
 from concilia.errors import InputError
-from concilia.estimator import Estimator
+from concilia.files.table_file import open_file
+from concilia.inputs.table import Table, bind
+from concilia.model.estimator import Estimator
+from concilia.model.replay import UnseenLevelWarning
+from concilia.model.storage import load
 from concilia.report import terminal
 from concilia.report.words import counted, grid, printable, series
-from concilia.storage import load
 
 
 def apply_model(

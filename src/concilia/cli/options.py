@@ -1,9 +1,31 @@
 """The arguments that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
+
+# The option for each setting that a message may name.
+OPTIONS = {
+    "bounds": "--bounds",
+    "covariates": "--covariate",
+    "mu0": "--mu0",
+    "mu1": "--mu1",
+    "pos_label": "--positive",
+    "propensity": "--propensity",
+    "solver": "--solver",
+    "treated": "--treated",
+}
+
+
+def in_options(message: str) -> str:
+    """The message with `bounds=(0, inf)` as --bounds 0 inf, and so on."""
+
+    def as_option(setting: re.Match[str]) -> str:
+        return " ".join([OPTIONS[setting[1]], *re.findall(r"[-\w.]+", setting[2] or "")])
+
+    return re.sub(rf"`({'|'.join(OPTIONS)})(=[^`]*)?`", as_option, message)
 
 
 def option(flag: str, metavar: str, text: str) -> Any:

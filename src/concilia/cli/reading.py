@@ -12,9 +12,9 @@ from typing import Any
 import polars as pl
 
 from concilia.cli.session import Session
-from concilia.data.files import TableFile, open_file
-from concilia.data.table import Table, bind
 from concilia.errors import InputError
+from concilia.files.table_file import TableFile, open_file
+from concilia.inputs.table import Table, bind
 
 _LIMITS = {"weight": (0, math.inf), "propensity": (0, 1)}
 

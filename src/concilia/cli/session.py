@@ -9,6 +9,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from concilia.cli.options import in_options
 from concilia.errors import DataWarning, InputError
 
 SYSTEM_ERROR, BAD_INPUT, FAILED_AUDIT, INTERRUPTED = 1, 2, 3, 130
@@ -42,7 +43,7 @@ def session() -> Iterator[Session]:
     except KeyboardInterrupt:
         raise _stop("Interrupted.", INTERRUPTED) from None
     except (InputError, FileNotFoundError) as error:
-        raise _stop(f"Error: {error}", BAD_INPUT) from None
+        raise _stop(f"Error: {in_options(str(error))}", BAD_INPUT) from None
     except BrokenPipeError:
         raise  # The reader has seen enough, and typer leaves quietly.
     except (OSError, MemoryError) as error:

@@ -12,12 +12,12 @@ from rich.console import Console
 from rich.text import Text
 
 import concilia
-from concilia import storage
 from concilia.cli.reading import Input
 from concilia.cli.session import Session
-from concilia.data.atomic import replacing
 from concilia.errors import InputError
-from concilia.estimator import Estimator
+from concilia.files.atomic import replacing
+from concilia.model import storage
+from concilia.model.estimator import Estimator
 from concilia.report import terminal
 from concilia.report.document import Document
 from concilia.report.words import printable

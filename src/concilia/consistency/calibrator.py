@@ -2,8 +2,8 @@
 
 from typing import TypeVar
 
-from concilia.data.groups import Grouping
-from concilia.estimator import Estimator, Model
+from concilia.groups.grouping import Grouping
+from concilia.model.estimator import Estimator, Model
 
 
 class GroupModel(Model, frozen=True):

@@ -9,12 +9,12 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
-from concilia.data.block import Piece
-from concilia.data.columns import Columns, piece_of
-from concilia.data.factors import factorize, identity
-from concilia.data.kernels import Floats, floats
-from concilia.data.labels import is_numeric
+from concilia.engine.block import Piece
+from concilia.engine.kernels import Floats, floats
 from concilia.errors import InputError
+from concilia.groups.factors import factorize, identity
+from concilia.inputs.columns import Columns, piece_of
+from concilia.inputs.labels import is_numeric
 
 _FEW_LEVELS, _MOST_LEVELS = 30, 500
 _ENOUGH = 0.9  # Of the rows, that a column's reading must account for.

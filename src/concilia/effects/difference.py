@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from concilia.data.block import Block
-from concilia.data.blocks import Blocks
-from concilia.data.kernels import Floats
+from concilia.engine.block import Block
+from concilia.engine.kernels import Floats
+from concilia.engine.passes import Blocks
 from concilia.errors import InputError
-from concilia.reconcile.pairwise import Duel, Rules, reconcile_pair
-from concilia.reconcile.patches import Match
+from concilia.reconcile.pairwise.match import Duel, Rules, reconcile_pair
+from concilia.reconcile.pairwise.patches import Match
 
 _MOST_ROUNDS = 2_000
 _INSTEAD = 'Use the method "consensus" or "pairwise", with a propensity.'

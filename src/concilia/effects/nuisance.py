@@ -12,8 +12,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from threadpoolctl import ThreadpoolController
 
-from concilia.data.kernels import Floats
-from concilia.data.threads import in_parallel
+from concilia.engine.kernels import Floats
+from concilia.engine.threads import in_parallel
 from concilia.errors import InputError
 
 _FEWEST_ROWS_OF_AN_ARM_IN_A_FOLD = 6

@@ -10,28 +10,28 @@ import numpy as np
 import polars as pl
 from msgspec import structs
 
-from concilia.consistency.shifts import GroupShifts, shrunk_correction
-from concilia.data.block import Block
-from concilia.data.dataset import Dataset, check
-from concilia.data.estimates import Estimate
-from concilia.data.kernels import Floats
-from concilia.data.settings import (
+from concilia.consistency.means.regression import GroupShifts, shrunk_correction
+from concilia.effects import trial
+from concilia.effects.difference import reconcile_by_differences
+from concilia.effects.scores import Overlap, effect_scores
+from concilia.engine.block import Block
+from concilia.engine.kernels import Floats
+from concilia.errors import InputError
+from concilia.inputs.dataset import Dataset, check
+from concilia.inputs.settings import (
     check_choice,
     check_epsilon,
     check_number,
     check_seed,
     check_whole,
 )
-from concilia.data.table import Table, bind
-from concilia.effects import trial
-from concilia.effects.difference import reconcile_by_differences
-from concilia.effects.scores import Overlap, effect_scores
-from concilia.errors import InputError
-from concilia.estimator import Estimator, Model, Step
-from concilia.reconcile import records
-from concilia.reconcile.consensus_model import Settlement, correction_table, fit_consensus
-from concilia.reconcile.pairwise import Rules
-from concilia.reconcile.sequential import Tournament, lower_brier, play
+from concilia.inputs.table import Table, bind
+from concilia.model.estimator import Estimator, Model, Step
+from concilia.reconcile.consensus.fit import Settlement, correction_table, fit_consensus
+from concilia.reconcile.pairwise import records
+from concilia.reconcile.pairwise.match import Rules
+from concilia.reconcile.pairwise.sequential import Tournament, lower_brier, play
+from concilia.stats.estimates import Estimate
 
 METHODS = "consensus", "pairwise", "difference_in_means"
 _EPSILON = 0.04  # Of the outcome's scale, as in section 6 of the paper.
@@ -163,13 +163,13 @@ class CateReconciler(Estimator[ReconciledEffects]):
         if "treatment" not in given:
             raise InputError("The `treatment` of each row is needed.")
         if ("mu0" in given) != ("mu1" in given):
-            raise InputError("Give both mu0 and mu1, or neither.")
+            raise InputError("Give both `mu0` and `mu1`, or neither.")
         unadjusted = table.covariates is None and given == {"treatment"}
         if unadjusted and method != "difference_in_means":
             raise InputError(
-                "Say how the treatment was assigned: give covariates (--covariate) to adjust for, "
-                "a known propensity (--propensity; in a randomised trial, the chance of "
-                "treatment), or your own mu0 and mu1."
+                "Say how the treatment was assigned: give `covariates` to adjust for, a known "
+                "`propensity` (in a randomised trial, the chance of treatment), or your own `mu0` "
+                "and `mu1`."
             )
         fitting = trial.CrossFitting(
             table.covariates,

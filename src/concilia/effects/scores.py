@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 from msgspec import Struct
 
-from concilia.data.block import Block
-from concilia.data.estimates import Estimate, estimates
-from concilia.data.histogram import Span
-from concilia.data.kernels import Floats, kernel
-from concilia.data.survey import Moments
-from concilia.data.table import Table
 from concilia.effects.trial import treated_share
+from concilia.engine.block import Block
+from concilia.engine.kernels import Floats, kernel
 from concilia.errors import InputError
+from concilia.inputs.table import Table
+from concilia.stats.estimates import Estimate, estimates
+from concilia.stats.moments import Moments
+from concilia.stats.ranges import Span
 
 _BINS = 20
 _MOST_TRIMMED = 0.5

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from concilia.data.block import Block
-from concilia.data.columns import Columns, listing
-from concilia.data.dataset import check
-from concilia.data.kernels import Floats, summing_kernel
-from concilia.data.labels import decode, judge_classes
-from concilia.data.refusals import bad_rows
-from concilia.data.survey import as_numbers, in_numbers, numeric_names
-from concilia.data.table import NUISANCES_NEED_MEMORY, Table
 from concilia.effects.covariates import encode
-from concilia.errors import DataWarning, InputError
+from concilia.engine.block import Block
+from concilia.engine.kernels import Floats, summing_kernel
+from concilia.errors import DataWarning, InputError, listing
+from concilia.inputs.columns import Columns
+from concilia.inputs.dataset import check
+from concilia.inputs.labels import decode, judge_classes
+from concilia.inputs.refusals import bad_rows
+from concilia.inputs.survey import as_numbers, in_numbers, numeric_names
+from concilia.inputs.table import NUISANCES_NEED_MEMORY, Table
 
 NUISANCES = ("propensity", "mu0", "mu1")
 
@@ -45,7 +45,7 @@ def decoded(table: Table, pos_label: Any, treated: Any) -> Table:
     except InputError:
         raise InputError(
             f"The treatment {name!r} holds {listing(sorted(set(found)))}. It must have two values: "
-            "0/1, yes/no, or any two if `treated` (--treated) names one of them."
+            "0/1, yes/no, or any two if `treated` names one of them."
         ) from None
 
     def with_arms(block: Block) -> Block:
@@ -171,7 +171,7 @@ def _require(table: Table, role: str, is_bad: Any, what: str, pos_label: Any) ->
     if table.blocks.sum(count):
         extras = list(table.roles.extras)
         column = len(numeric_names(table.roles)) - len(extras) + extras.index(role)
-        rule = "be 0 or 1, unless `treated` (--treated) is given" if role == "treatment" else ""
+        rule = "be 0 or 1, unless `treated` is given" if role == "treatment" else ""
         raise InputError(
             f"{bad_rows(table, column, is_bad, what, pos_label)} "
             f"The {role} must {rule or 'be a probability'}."

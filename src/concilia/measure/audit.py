@@ -8,17 +8,19 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import polars as pl
 
-from concilia.data.block import Block
-from concilia.data.dataset import Dataset, check
-from concilia.data.histogram import Span, quantiles
-from concilia.data.kernels import Floats
-from concilia.data.settings import check_number
-from concilia.data.table import bind
+from concilia.engine.block import Block
+from concilia.engine.kernels import Floats
 from concilia.errors import InputError
-from concilia.estimator import Result
+from concilia.inputs.dataset import Dataset, check
+from concilia.inputs.settings import check_number
+from concilia.inputs.table import bind
 from concilia.measure.margins import binary_interval, real_interval
 from concilia.measure.residuals import Residuals, by_group, by_range
-from concilia.measure.tables import as_builtins, group_names, largest_first
+from concilia.measure.results import as_builtins, group_names
+from concilia.model.estimator import Result
+from concilia.stats.quantiles import quantiles
+from concilia.stats.ranges import Span
+from concilia.stats.ties import largest_first
 
 Kind = Literal["mean", "quantile", "coverage", "calibration"]
 

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from concilia.data.kernels import Floats, kernel, summing_kernel
+from concilia.engine.kernels import Floats, kernel, summing_kernel
 
 _ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _ATANH = tuple(2 / power for power in range(19, 0, -2))

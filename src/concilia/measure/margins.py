@@ -6,7 +6,7 @@ often there, because a sample that lacks the rare large errors also understates 
 
 import numpy as np
 
-from concilia.data.kernels import Floats
+from concilia.engine.kernels import Floats
 from concilia.measure.residuals import Residuals
 
 # With fewer effective rows, real-valued labels say nothing about their own spread.

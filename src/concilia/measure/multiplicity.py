@@ -10,20 +10,20 @@ import numpy as np
 import polars as pl
 from msgspec import structs
 
-from concilia.data.block import Block
-from concilia.data.columns import listing
-from concilia.data.dataset import check
-from concilia.data.inputs import Inputs
-from concilia.data.kernels import Floats, floats
-from concilia.data.refusals import judge_size
-from concilia.data.replay import replay
-from concilia.data.settings import GAP_SLACK, check_epsilon, check_number
-from concilia.data.table import bind
-from concilia.errors import InputError
-from concilia.estimator import Result
+from concilia.engine.block import Block
+from concilia.engine.kernels import Floats, floats
+from concilia.errors import InputError, listing
+from concilia.inputs.dataset import check
+from concilia.inputs.refusals import judge_size
+from concilia.inputs.schema import Inputs
+from concilia.inputs.settings import check_epsilon, check_number
+from concilia.inputs.table import bind
 from concilia.measure.pairs import MOST_PAIR_SUMS, Comparison
+from concilia.measure.results import as_builtins, group_names
 from concilia.measure.spread import BINS, Contested, Ruler, Spread, Totals, spread_of
-from concilia.measure.tables import as_builtins, group_names, largest_first
+from concilia.model.estimator import Result
+from concilia.model.replay import replay
+from concilia.stats.ties import GAP_SLACK, largest_first
 
 
 class Summary(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from concilia.data.block import Block
-from concilia.data.blocks import add
-from concilia.data.kernels import Floats, floats, summing_kernel
-from concilia.measure.tables import to_groups
+from concilia.engine.block import Block
+from concilia.engine.kernels import Floats, floats, summing_kernel
+from concilia.engine.passes import add
+from concilia.measure.results import to_groups
 
 MOST_PAIR_SUMS = 2_000_000  # Pairs times groups, or pairs times the cells summed at once.
 _TILE = 1024

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from concilia.data.block import Block
-from concilia.data.cells import Index
-from concilia.data.factors import Keys, number_keys
-from concilia.data.kernels import Floats, floats, kernel
-from concilia.measure.tables import cells_of, to_groups
+from concilia.engine.block import Block
+from concilia.engine.cells import Index
+from concilia.engine.kernels import Floats, floats, kernel
+from concilia.groups.factors import Keys, number_keys
+from concilia.measure.results import cells_of, to_groups
 
 _UNWEIGHTED_SUMS = 5
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from concilia.data.block import Block
-from concilia.data.cells import Index
-from concilia.data.histogram import Span
-from concilia.data.kernels import Floats, kernel
-from concilia.data.settings import GAP_SLACK
+from concilia.engine.block import Block
+from concilia.engine.cells import Index
+from concilia.engine.kernels import Floats, kernel
 from concilia.measure.capacity import capacity
-from concilia.measure.tables import cells_of, to_groups
+from concilia.measure.results import cells_of, to_groups
+from concilia.stats.ranges import Span
+from concilia.stats.ties import GAP_SLACK
 
 BINS = 50
 MOST_CONTESTED = 10

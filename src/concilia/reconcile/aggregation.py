@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from concilia.data.block import Block
-from concilia.data.chance import uniforms
-from concilia.data.inputs import Bounds, Inputs
-from concilia.data.kernels import Floats
-from concilia.data.replay import Fill, replay
-from concilia.data.settings import check_choice, check_number, check_seed
-from concilia.data.table import bind
+from concilia.engine.block import Block
+from concilia.engine.kernels import Floats
+from concilia.inputs.schema import Inputs
+from concilia.inputs.settings import check_choice, check_number, check_seed
+from concilia.inputs.table import bind
+from concilia.model.replay import Fill, replay
+from concilia.stats.bounds import Bounds
+from concilia.stats.sampling import uniforms
 
 
 def aggregate(

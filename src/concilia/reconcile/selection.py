@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from concilia.data.dataset import Dataset, check
-from concilia.data.kernels import Floats
-from concilia.data.settings import TIE, check_bounds, check_choice, check_number
-from concilia.data.table import bind
+from concilia.engine.kernels import Floats
 from concilia.errors import InputError
-from concilia.reconcile.sequential import brier_scores
+from concilia.inputs.dataset import Dataset, check
+from concilia.inputs.settings import check_bounds, check_choice, check_number
+from concilia.inputs.table import bind
+from concilia.reconcile.pairwise.sequential import brier_scores
+from concilia.stats.ties import TIE
 
 
 def select_models(

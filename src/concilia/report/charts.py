@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from concilia.data.kernels import Floats
+from concilia.engine.kernels import Floats
 from concilia.report.document import Chart
 from concilia.report.words import shortened
 

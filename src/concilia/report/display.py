@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from concilia.estimator import Estimator, Result
 from concilia.measure.audit import Audit
 from concilia.measure.multiplicity import Multiplicity
+from concilia.model.estimator import Estimator, Result
 from concilia.report import charts, measures, page, terminal
 from concilia.report.document import Document
 from concilia.report.fitted import describe_fit

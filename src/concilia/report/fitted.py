@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from concilia.data.inputs import Bounds
 from concilia.effects.scores import Overlap
-from concilia.reconcile import records
-from concilia.reconcile.consensus_model import Settlement
+from concilia.reconcile.consensus.fit import Settlement
+from concilia.reconcile.pairwise import records
 from concilia.report import charts
 from concilia.report.charts import AFTER, BEFORE, Series
 from concilia.report.document import Document, Section
 from concilia.report.study import squared_loss
 from concilia.report.words import counted, number, percent, series
+from concilia.stats.bounds import Bounds
 
 WHAT_CHANGED = "What was changed?"
 

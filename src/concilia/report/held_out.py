@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from concilia.data.block import Block
-from concilia.data.blocks import Blocks
-from concilia.data.chance import split
-from concilia.data.estimates import Estimate, estimates
-from concilia.data.kernels import Floats
-from concilia.data.replay import compute
-from concilia.data.settings import GAP_SLACK
-from concilia.data.survey import in_numbers
-from concilia.data.table import Table
-from concilia.estimator import Model
-from concilia.reconcile.sequential import Tournament
+from concilia.engine.block import Block
+from concilia.engine.kernels import Floats
+from concilia.engine.passes import Blocks
+from concilia.inputs.survey import in_numbers
+from concilia.inputs.table import Table
+from concilia.model.estimator import Model
+from concilia.model.replay import compute
+from concilia.reconcile.pairwise.sequential import Tournament
+from concilia.stats.estimates import Estimate, estimates
+from concilia.stats.sampling import uniforms
+from concilia.stats.ties import GAP_SLACK
 
 FEWEST_ROWS = 10  # In each part.
 
@@ -122,3 +122,22 @@ def matches(table: Table, tournament: Tournament, loss: str) -> pl.DataFrame:
     ]
     columns = [f"{what}_{when}" for what in (loss, "disagreement") for when in ("before", "after")]
     return pl.DataFrame(rows, ["match", "model", *columns], orient="row")
+
+
+def split(table: Table, fitting: float, held_out: float, seed: int) -> tuple[Table, Table]:
+    """Two stored samples with no row in common. A row joins each with the chance given."""
+
+    def sample(block: Block) -> tuple[Block, None]:
+        draws = uniforms(seed, block)
+        block = block.replace(raw_extras=block.raw_extras | {"held_out": draws < held_out})
+        rows = np.flatnonzero(draws < held_out + fitting)
+        return block if len(rows) == block.rows else block.take(rows), None
+
+    def part(held: bool, block: Block) -> tuple[Block, None]:
+        extras = dict(block.raw_extras)
+        rows = np.flatnonzero(extras.pop("held_out") == held)
+        return block.replace(raw_extras=extras).take(rows), None
+
+    both, _ = table.blocks.filter(sample)  # One pass over an input that may be dear to read.
+    first, second = (both.filter(partial(part, held))[0] for held in (False, True))
+    return Table(table.roles, first), Table(table.roles, second)

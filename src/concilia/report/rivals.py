@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from concilia.data.block import Block
-from concilia.data.histogram import Span
-from concilia.data.kernels import Floats
-from concilia.data.settings import GAP_SLACK
-from concilia.data.table import Table
-from concilia.estimator import Model
+from concilia.engine.block import Block
+from concilia.engine.kernels import Floats
+from concilia.inputs.table import Table
 from concilia.measure.multiplicity import Multiplicity
-from concilia.reconcile.sequential import Tournament
+from concilia.model.estimator import Model
+from concilia.reconcile.pairwise.sequential import Tournament
 from concilia.report import charts, held_out, study
 from concilia.report.document import Section
 from concilia.report.held_out import Parts
 from concilia.report.words import percent
+from concilia.stats.ranges import Span
+from concilia.stats.ties import GAP_SLACK
 
 _BINS = 40
 

@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from concilia.data.inputs import Bounds
-from concilia.data.settings import check_number, check_whole
-from concilia.data.table import Table
-from concilia.estimator import Estimator, Model
+from concilia.inputs.settings import check_number, check_whole
+from concilia.inputs.table import Table
 from concilia.measure.audit import Audit, audit
+from concilia.model.estimator import Estimator, Model
 from concilia.report import charts, held_out, measures
 from concilia.report.charts import Series
 from concilia.report.document import Section
 from concilia.report.held_out import Parts
 from concilia.report.words import counted, number, percent
+from concilia.stats.bounds import Bounds
 
 Fittable = TypeVar("Fittable", bound=Estimator[Any])
 

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 import concilia
-from concilia.data.block import Block
-from concilia.data.dataset import check
-from concilia.data.estimates import estimates
-from concilia.data.kernels import Floats
-from concilia.data.table import Table
+from concilia.engine.block import Block
+from concilia.engine.kernels import Floats
 from concilia.errors import DataWarning, InputError
+from concilia.inputs.dataset import check
+from concilia.inputs.table import Table
 from concilia.measure.audit import audit
 from concilia.report import fitted, held_out, measures, study
 from concilia.report.document import Document, Section
 from concilia.report.held_out import Parts
 from concilia.report.study import Plan
 from concilia.report.words import counted, number, percent, series
+from concilia.stats.estimates import estimates
 
 _ONE_WIDTH = "one width for all"
 

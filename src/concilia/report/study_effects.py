@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from concilia.data.table import Table
 from concilia.effects.reconciler import CateReconciler
 from concilia.effects.scores import effect_scores
 from concilia.errors import InputError
+from concilia.inputs.table import Table
 from concilia.measure.multiplicity import multiplicity
 from concilia.report import fitted, measures, study
 from concilia.report.document import Document

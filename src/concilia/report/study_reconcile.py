@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from concilia.data.survey import in_numbers
-from concilia.data.table import Table
+from concilia.inputs.survey import in_numbers
+from concilia.inputs.table import Table
 from concilia.measure.multiplicity import multiplicity
-from concilia.reconcile.sequential import Reconciler
+from concilia.reconcile.pairwise.sequential import Reconciler
 from concilia.report import fitted, measures, study
 from concilia.report.document import Document
 from concilia.report.rivals import rivalry

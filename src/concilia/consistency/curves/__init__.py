@@ -1,0 +1,1 @@
+"""Calibration within every group, by rising curves."""

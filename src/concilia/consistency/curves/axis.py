@@ -1,0 +1,97 @@
+"""Rising calibration curves, one for each cell.
+
+On the axis of log-odds (for probabilities) or of the label, a curve is straight between knots
+that all cells share. Its *shape* is a shift at the middle knot and a change to the slope of 1 on
+each segment. Shapes add up over a cell's groups.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from msgspec import Struct
+
+from concilia.engine.cells import Index
+from concilia.engine.kernels import Floats, floats, kernel
+from concilia.stats.bounds import Bounds
+
+_FLATTEST = 1e-5  # The least slope, so that no two scores of a cell become one.
+_TINIEST = math.ulp(0.0)
+
+
+class Axis(Struct, frozen=True, dict=True):
+    """Where scores lie, and where curves may bend."""
+
+    # For probabilities only: the log-odds past which the axis is compressed, so that scores of
+    # exactly 0 and 1 have a place, and extreme scores keep their order without ruling the fit.
+    reach: float | None
+    bounds: Bounds
+    knots: tuple[float, ...] = (0.0,)
+
+    def __post_init__(self) -> None:
+        if not self.knots or sorted(self.knots) != list(self.knots):
+            raise ValueError("the knots are not in order")
+
+    @property
+    def logistic(self) -> bool:
+        return self.reach is not None
+
+    @property
+    def segments(self) -> int:
+        return len(self.knots) + 1
+
+    @cached_property
+    def edges(self) -> Floats:
+        """Segment s runs from above `edges[s]` up to `edges[s + 1]`."""
+        return floats([-math.inf, *self.knots, math.inf])
+
+    @cached_property
+    def origins(self) -> Floats:
+        """The end of each segment that is nearer to the middle knot."""
+        return floats(np.insert(self.knots, len(self.knots) // 2, self.middle))
+
+    @property
+    def middle(self) -> float:
+        return self.knots[len(self.knots) // 2]
+
+    def place(self, scores: Floats) -> Floats:
+        """The scores' positions on the axis."""
+        if self.reach is None:
+            return floats(scores)
+        log_odds = np.log(np.maximum(scores, _TINIEST) / np.maximum(1 - scores, 2.0**-54))
+        far = np.flatnonzero(np.abs(log_odds) > self.reach)
+        compressed = self.reach + np.log1p(np.abs(log_odds[far]) - self.reach)
+        log_odds[far] = np.copysign(compressed, log_odds[far])
+        return floats(log_odds)
+
+    def read(self, positions: Floats) -> Floats:
+        """The predictions at some positions."""
+        if self.reach is None:
+            return np.clip(positions, self.bounds.low, self.bounds.high)
+        return 1 / (1 + np.exp(np.minimum(-positions, 700)))
+
+    def bend(self, positions: Floats, cell: Index, shapes: Floats) -> Floats:
+        """Move each position along the curve of its cell. `shapes` is (1 + segments, cells)."""
+        slopes = floats(np.maximum(1 + shapes[1:].T, _FLATTEST))
+        bent = np.empty(len(positions))
+        _bend(positions, cell, self.edges, self.origins, self.middle + shapes[0], slopes, bent)
+        return bent
+
+
+@kernel
+def _bend(
+    positions: Floats,
+    cell: Index,
+    edges: Floats,
+    origins: Floats,
+    levels: Floats,
+    slopes: Floats,
+    bent: Floats,
+) -> None:
+    for row in range(len(positions)):
+        place, rise = np.uint32(cell[row]), 0.0
+        # Every term rises with the position, so rounding cannot swap two rows of a cell.
+        for segment in range(len(origins)):
+            within = min(max(positions[row], edges[segment]), edges[segment + 1])
+            rise += slopes[place, segment] * (within - origins[segment])
+        bent[row] = levels[place] + rise

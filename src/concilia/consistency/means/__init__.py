@@ -1,0 +1,1 @@
+"""The right mean in every group."""

@@ -1,0 +1,1 @@
+"""The right quantile, and intervals that cover, in every group."""

@@ -1,1 +1,0 @@
-"""From what users pass to checked blocks of rows, and the passes over them."""

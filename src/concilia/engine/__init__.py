@@ -1,0 +1,1 @@
+"""Blocks of rows and the three operations on them: in memory, streamed, or on Dask."""

@@ -1,0 +1,1 @@
+"""From group columns to levels, ranges and the groups that they form."""

@@ -1,0 +1,118 @@
+"""The rules for input that a survey can show to be broken, and the errors that say where."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from concilia.engine.block import Block
+from concilia.engine.kernels import Floats, floats
+from concilia.errors import InputError, listing
+from concilia.inputs.labels import NAME_THE_POSITIVE, ONLY_TWO_KINDS, judge_classes
+from concilia.inputs.survey import Complements, Survey, as_numbers, numeric_names
+from concilia.inputs.table import Table
+from concilia.stats.bounds import Bounds
+from concilia.stats.moments import Moments
+from concilia.stats.ranges import Ranges, Span
+
+
+def judge_finite(table: Table, ranges: Ranges, pos_label: Any = None) -> None:
+    for column in ranges.outside(-np.inf, np.inf)[:1]:
+        what = "missing, NaN or infinite"
+        raise InputError(bad_rows(table, column, lambda v: ~np.isfinite(v), what, pos_label))
+
+
+def judge_size(table: Table, ranges: Ranges, largest: float, pos_label: Any = None) -> None:
+    for column in ranges.outside(-largest, largest)[:1]:
+        found = bad_rows(table, column, lambda v: abs(v) > largest, "huge", pos_label)
+        raise InputError(f"{found} The limit is {largest:g}: use a larger unit.")
+
+
+def judge_bounds(table: Table, ranges: Ranges, bounds: Bounds, pos_label: Any = None) -> None:
+    def is_outside(values: Floats) -> Any:
+        return (values < bounds.low) | (values > bounds.high)
+
+    for column in ranges.outside(bounds.low, bounds.high)[:1]:
+        rule = f"Values outside the bounds {bounds} are not allowed."
+        if bounds == Bounds(0, 1):
+            rule = "Scores outside [0, 1] are not probabilities: convert logits or percentages."
+        if column not in ranges.outside(bounds.low - 1e-6, bounds.high + 1e-6):
+            rule = f"That is only rounding: clip them to {bounds}."
+        raise InputError(f"{bad_rows(table, column, is_outside, 'out-of-range', pos_label)} {rule}")
+
+
+def judge_roles(table: Table, models: tuple[int, int | None], labelled: bool) -> None:
+    count, (fewest, most) = len(table.roles.models), models
+    if labelled and table.roles.label is None:
+        raise InputError("The labels `y` are needed.")
+    if count < fewest:
+        raise InputError(f"At least {fewest} models are needed, one a column; {count} was given.")
+    if most is not None and count > most:
+        excess = f"{count} model columns were given, but the limit here is {most}."
+        hint = " Pass one model, and of a predict_proba matrix only the positive class."
+        raise InputError(excess + hint if most == 1 else excess)
+
+
+def judge_values(table: Table, survey: Survey, pos_label: Any) -> None:
+    roles, ranges = table.roles, survey.ranges
+    count = len(roles.models)
+    if roles.label is not None:
+        judge_classes(roles.label, survey.classes, pos_label)
+    judge_finite(table, ranges, pos_label)
+    column = count + (roles.label is not None)
+    judge_size(table, ranges[:column], 1e100, pos_label)  # Weighted squares are summed.
+    if roles.weight is not None:
+        if ranges.low[column] < 0:
+            raise InputError(bad_rows(table, column, lambda v: v < 0, "negative weight", pos_label))
+        if ranges.high[column] == 0:
+            raise InputError(f"Every weight in {roles.weight!r} is zero.")
+
+
+def judge_not_classes(
+    names: Sequence[str], scores: Ranges, rows: int, complements: Complements
+) -> None:
+    for start, stop in sorted(complements.runs):
+        # Constant columns, or a few rows, can add up to one by chance.
+        if rows >= 10 and (scores.low < scores.high)[start:stop].any():
+            raise InputError(
+                f"The model columns {listing(names[start:stop])} sum to one in every row, as those "
+                "of a predict_proba matrix do. Pass one column for each model: its probability of "
+                "the positive class."
+            )
+
+
+def refuse_classes(table: Table, labels: Moments, span: Span, scores: Ranges) -> None:
+    """Whole numbers other than 0 and 1 may be the codes of classes, which have no mean."""
+    name, low = table.roles.label, 0 if span.low >= 0 else "-inf"
+    if_real = f"if they are counts or amounts, pass `bounds=({low}, inf)` or others"
+    # Only a variable that keeps to the two ends of its range has this largest possible variance.
+    largest = (labels.mean - span.low) * (span.high - labels.mean)
+    if labels.variance > 0 and math.isclose(labels.variance, largest, rel_tol=1e-9):
+        raise InputError(
+            f"{name!r} holds only {span.low:g} and {span.high:g}. {NAME_THE_POSITIVE}; {if_real}."
+        )
+    if span.high - span.low >= 2 and not scores.outside(0, 1):
+        others = bad_rows(table, len(scores.low), lambda v: (v < 0) | (v > 1), "non-binary")
+        raise InputError(
+            f"{name!r} looks like more than two classes, {span.low:g} to {span.high:g}, and the "
+            f"scores like probabilities. {others} {ONLY_TWO_KINDS}; {if_real}."
+        )
+
+
+def bad_rows(
+    table: Table, column: int, is_bad: Callable[[Floats], Any], what: str, pos_label: Any = None
+) -> str:
+    """A sentence that names a numeric column, counts its bad rows and points to the first."""
+    roles, offset = table.roles, table.roles.first_row
+
+    def find(raw: Block) -> tuple[int, list[tuple[int, float]]]:
+        values = floats(as_numbers(roles, pos_label, raw)[0].numeric_pieces()[column])
+        rows = np.flatnonzero(is_bad(values))
+        return len(rows), [(offset + raw.start + row, values[row]) for row in rows[:1]]
+
+    count, firsts = table.blocks.sum(find)
+    row, value = firsts[0]
+    name, values = numeric_names(roles)[column], "value" if count == 1 else "values"
+    first = f"the first ({value:.12g}) in row {row} (from {offset})"
+    return f"{name!r} has {count:,} {what} {values}, {first}."

@@ -1,0 +1,121 @@
+"""Run a fitted model on new rows, checking them in the same pass."""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from concilia.engine.block import Block, is_row_major
+from concilia.engine.kernels import Floats, floats
+from concilia.errors import DataWarning, InputError, listing
+from concilia.groups.factors import factorize
+from concilia.inputs.refusals import judge_bounds, judge_finite, judge_not_classes
+from concilia.inputs.schema import Inputs
+from concilia.inputs.survey import Complements, as_numbers, score_columns
+from concilia.inputs.table import Outputs, Roles, Table
+from concilia.stats.ranges import Ranges
+
+# Writes a block's outputs into `out[0]`, `out[1]`, ..., each a contiguous vector of its rows.
+# A *wary* one may be given any scores, and returns whether all were within the bounds. That spares
+# a separate look at them, which counts when the model is simple.
+Fill = Callable[[Block, Floats], bool | None]
+
+
+class Seen(NamedTuple):
+    rows: int
+    complements: Complements | None  # None in an empty block.
+    unseen_rows: int
+    unseen_in: list[str]
+    ranges: Ranges | None = None  # None where the scores are known to be fine.
+
+
+class UnseenLevelWarning(DataWarning):
+    """Some rows have a level of a group column that the fit never saw."""
+
+    def __init__(self, rows: int, columns: Iterable[str]) -> None:
+        self.rows, self.columns = rows, list(dict.fromkeys(columns))
+        super().__init__(rows, self.columns)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.rows:,} {'row has' if self.rows == 1 else 'rows have'} a group level that the "
+            f"fit did not see, in {listing(self.columns)}. Such rows get the corrections of their "
+            "other groups."
+        )
+
+
+def replay(
+    table: Table,
+    inputs: Inputs,
+    fill: Fill,
+    outputs: Sequence[str],
+    by_position: bool = False,
+    wary: bool = False,
+) -> Any:
+    """An array of shape (rows,) or (rows, outputs); for a lazy input, a lazy result of its kind."""
+    roles = table.roles
+    if table.deliver is not None:
+        judge_new_rows(table, inputs)
+        return table.deliver(
+            Outputs(outputs, partial(compute, roles, inputs, fill, len(outputs)), by_position)
+        )
+    assert table.rows is not None
+    out = np.empty((len(outputs), table.rows))
+
+    def run(raw: Block) -> Seen:
+        block, seen = prepare(roles, inputs, raw)
+        own = out[:, block.start : block.start + block.rows]
+        if wary and fill(block, own) and not (seen.complements and seen.complements.runs):
+            return seen
+        ranges = Ranges.of(score_columns(block))
+        if not wary and not ranges.outside(inputs.bounds.low, inputs.bounds.high):
+            fill(block, own)
+        return seen._replace(ranges=ranges)
+
+    _judge(table, inputs, table.blocks.sum(run))
+    return out[0] if len(outputs) == 1 else out.T
+
+
+def judge_new_rows(table: Table, inputs: Inputs) -> None:
+    roles = table.roles
+
+    def look(raw: Block) -> Seen:
+        block, seen = prepare(roles, inputs, raw)
+        return seen._replace(ranges=Ranges.of(score_columns(block)))
+
+    _judge(table, inputs, table.blocks.sum(look))
+
+
+def compute(roles: Roles, inputs: Inputs, fill: Fill, outputs: int, raw: Block) -> Floats:
+    """The (outputs, rows) array for a block of rows that are known to be valid."""
+    out = np.empty((outputs, raw.rows))
+    if raw.rows:
+        fill(prepare(roles, inputs, raw)[0], out)
+    return out
+
+
+def prepare(roles: Roles, inputs: Inputs, raw: Block) -> tuple[Block, Seen]:
+    """The block as the fit's kernels take it, and what was seen in it."""
+    block = as_numbers(roles.for_scores(), None, raw)[0]
+    unseen: list[Any] = [0, []]
+    if inputs.grouping is not None:
+        factors = tuple(map(factorize, block.attributes[: len(inputs.attributes)]))
+        block, *unseen = inputs.grouping.place(block.replace(attributes=factors))
+    scores = block.scores() if is_row_major(block.raw_scores) else [*map(floats, block.raw_scores)]
+    block = block.replace(raw_scores=scores)
+    complements = Complements.of(score_columns(block)) if block.rows else None
+    return block, Seen(block.rows, complements, *unseen)
+
+
+def _judge(table: Table, inputs: Inputs, seen: Seen | None) -> None:
+    if seen is None:
+        raise InputError("The input is empty: it has no rows.")
+    if seen.ranges is not None:
+        judge_finite(table, seen.ranges)
+        judge_bounds(table, seen.ranges, inputs.bounds)
+        if inputs.of_a_mean and seen.complements:
+            judge_not_classes(inputs.models, seen.ranges, seen.rows, seen.complements)
+    if seen.unseen_rows:
+        warnings.warn(UnseenLevelWarning(seen.unseen_rows, seen.unseen_in), stacklevel=5)

@@ -1,0 +1,1 @@
+"""Consensus: a blend of the models, then patches where one of them knows better."""

@@ -1,0 +1,1 @@
+"""Algorithm 1 (Reconcile), on one pair of models or on several in turn."""

@@ -1,0 +1,1 @@
+"""Shrunk regression over overlapping groups, for any convex loss."""

@@ -1,0 +1,89 @@
+"""How much prior variance each group's coefficients need, judged from the scores of a fit.
+
+Every rule is a continuous function of sums, so neither row order nor partitioning matters.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from concilia.engine.kernels import Floats, Ints
+from concilia.groups.grouping import Grouping
+
+# The variances tried for a term, in units of the sampling variance of its best-measured group.
+_GRID = np.append(0.0, np.logspace(-1, 7, 25))
+_BORROWED = 0.3
+
+
+class Evidence(NamedTuple):
+    """By feature and group: minus the gradient, its derivative and its sampling variance."""
+
+    score: Floats
+    curvature: Floats
+    noise: Floats
+
+    def dispersion(self, rows: float) -> Floats:
+        """Noise for each unit of curvature. One average row more keeps empty groups defined."""
+        noise = self.noise + self.noise[:, :1] / rows
+        return ratio(noise, self.curvature + self.curvature[:, :1] / rows)
+
+
+def unexplained_variances(grouping: Grouping, evidence: Evidence, caution: float) -> Floats:
+    """The variance that the scores call for: that of the term, plus that of a lone outlier.
+
+    The evidence is on the groups up to some order, which come first.
+    """
+    score, curvature, noise = evidence
+    squared_z, precision = ratio(score**2, noise), ratio(curvature**2, noise)
+    terms = grouping.term_of_group[: score.shape[1]]
+    edges = terms.searchsorted(np.arange(terms[-1] + 2))
+    orders = grouping.order_of_group[edges[:-1]]
+    # A term competes with all that are as plain or plainer, in order and in feature.
+    rivals = np.arange(1, len(score) + 1)[:, np.newaxis] * orders.searchsorted(orders, "right")
+    # However small the caution, very many rivals must not let through more than a few by chance.
+    hurdles = np.maximum(caution * (0.5 + np.log(rivals)), np.log(rivals) - 2.5)
+    by_term = _variances_of_terms(squared_z, precision, edges, hurdles)
+    # Where many columns shift the labels, the rest probably do too, if only a little.
+    if (columns := np.sort(by_term[0, orders == 1])).size:
+        upper_quartile = np.interp(0.75 * (len(columns) - 1), np.arange(len(columns)), columns)
+        by_term[0, orders <= 1] += _BORROWED * upper_quartile
+    shared = by_term[:, terms]
+    # Among n standard normal values, hardly any has a square above 2·log(n) + 4.
+    chance = (2 * math.log(squared_z.size) + 4) * (1 + shared * precision)
+    return shared + ratio(np.maximum(squared_z - chance, 0), precision)
+
+
+def _variances_of_terms(
+    squared_z: Floats, precision: Floats, edges: Ints, hurdles: Floats
+) -> Floats:
+    """By feature and term. A term's groups share no rows, so under a variance v their z-scores
+    are independent normals of variance 1 + v·precision.
+    """
+    finest = np.maximum.reduceat(precision, edges[:-1], axis=1)
+    extra = ratio(precision, finest.repeat(np.diff(edges), axis=1))[..., np.newaxis] * _GRID
+    doubled = squared_z[..., np.newaxis] * extra / (1 + extra) - np.log(1 + extra)
+    gains = np.add.reduceat(doubled, edges[:-1], axis=1) / 2  # In log-likelihood.
+    variances = _least_plausible(gains.reshape(-1, len(_GRID)), hurdles.ravel())
+    return ratio(variances.reshape(finest.shape), finest)
+
+
+def _least_plausible(gains: Floats, hurdles: Floats) -> Floats:
+    """For each row of gains: zero, unless the best variance gains more than the hurdle.
+
+    Then it is the least variance that falls short of the best by hurdle²/gain, which moves from
+    zero to the maximum likelihood as the gain grows.
+    """
+    variances, best = np.zeros(len(gains)), gains.max(axis=1)
+    passed = np.flatnonzero(best > hurdles)
+    enough = best[passed] - hurdles[passed] ** 2 / best[passed]
+    point = 1 + (gains[passed, 1:] >= enough[:, np.newaxis]).argmax(axis=1)
+    reached, before = gains[passed, point], gains[passed, point - 1]
+    back = (reached - enough) / (reached - before)
+    variances[passed] = _GRID[point] - back * (_GRID[point] - _GRID[point - 1])
+    return variances
+
+
+def ratio(above: Floats | float, below: Floats) -> Floats:
+    """The quotient, and zero where there is nothing to divide by."""
+    return above / np.where(below > 0, below, np.inf)

@@ -1,0 +1,1 @@
+"""Statistics that add up over blocks: moments, quantiles, noise, intervals, samples and ties."""
