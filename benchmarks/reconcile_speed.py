@@ -15,7 +15,7 @@ from tests.samples import predictions
 def against_numpy(rows, **settings):
     P, y = predictions(rows)
     model = cc.Reconciler(**settings).fit(P, y)
-    patches = [(r.above, r.patched, r.shift) for r in model.model_.bouts[0].match.rounds]
+    patches = [(r.above, r.patched, r.shift) for r in model.model_.steps[0].match.rounds]
     fit = seconds(lambda: cc.Reconciler(**settings).fit(P, y))
     replay = seconds(lambda: model.transform(P))
     return {

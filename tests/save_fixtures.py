@@ -1,4 +1,7 @@
-"""Save one model of each kind for a new format version: `python -m tests.save_fixtures`."""
+"""Save one model of each kind in the current format: `python -m tests.save_fixtures`.
+
+Never run it for a version that has been released: those files do not change.
+"""
 
 from pathlib import Path
 
@@ -9,7 +12,7 @@ from tests import fits
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / "saved" / f"version-{FORMAT_VERSION}"
-    folder.mkdir(parents=True)  # Fails for a version that exists: its files never change.
+    folder.mkdir(exist_ok=True)
     rows = pl.DataFrame(fits.columns(20, seed=1)).select(*fits.MODELS, *fits.GROUPS)
     for name in fits.FITS:
         model = fits.fit(name, pl.DataFrame(fits.columns()))

@@ -77,7 +77,10 @@ def test_frozen_and_unfitted_members_mix_and_take_weights(rows):
     frozen = FrozenEstimator(GaussianNB().fit(X[:150], y[:150]))
     model = cc.ReconciledClassifier([frozen, LogisticRegression()])
     plain = model.fit(X[150:], y[150:]).predict_proba(X)[:, 1].mean()
-    assert model.fit(X[150:], y[150:], weights).predict_proba(X)[:, 1].mean() > plain + 0.1
+    assert (
+        model.fit(X[150:], y[150:], sample_weight=weights).predict_proba(X)[:, 1].mean()
+        > plain + 0.1
+    )
 
 
 def test_grid_search_through_a_pipeline(rows):

@@ -19,13 +19,13 @@ if TYPE_CHECKING:
     from concilia.errors import DataWarning as DataWarning
     from concilia.errors import InputError as InputError
     from concilia.errors import NotFittedError as NotFittedError
+    from concilia.loading import load as load
     from concilia.measure.audit import audit as audit
     from concilia.measure.multiplicity import multiplicity as multiplicity
-    from concilia.model.storage import load as load
     from concilia.reconcile.aggregation import aggregate as aggregate
     from concilia.reconcile.consensus.estimator import Consensus as Consensus
     from concilia.reconcile.pairwise.model_class import ClassReconciler as ClassReconciler
-    from concilia.reconcile.pairwise.sequential import Reconciler as Reconciler
+    from concilia.reconcile.pairwise.reconciler import Reconciler as Reconciler
     from concilia.reconcile.selection import select_models as select_models
 
 __version__ = "0.1.0"
@@ -43,10 +43,10 @@ _HOMES = {
     "NotFittedError": "errors",
     "ReconciledClassifier": "ensemble",
     "ReconciledRegressor": "ensemble",
-    "Reconciler": "reconcile.pairwise.sequential",
+    "Reconciler": "reconcile.pairwise.reconciler",
     "aggregate": "reconcile.aggregation",
     "audit": "measure.audit",
-    "load": "model.storage",
+    "load": "loading",
     "multiplicity": "measure.multiplicity",
     "select_models": "reconcile.selection",
 }

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from concilia.engine.kernels import Floats
 from concilia.errors import InputError
 from concilia.reconcile.consensus.estimator import Consensus
-from concilia.reconcile.pairwise.sequential import Reconciler
+from concilia.reconcile.pairwise.reconciler import Reconciler
 
 _SETTINGS = ("estimators", "reconciler", "cv", "n_jobs")
 
@@ -32,7 +32,7 @@ class _Reconciled(BaseEstimator):  # type: ignore[misc]
         self.cv = cv
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, cv_groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, sample_weight: Any = None, cv_groups: Any = None) -> Self:
         """Fit the reconciler on predictions for unseen rows, then each member on all rows.
 
         `cv_groups` goes to a splitter such as `GroupKFold`.
@@ -83,7 +83,7 @@ class _Reconciled(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _members(self) -> list[tuple[str, Any]]:
-        """The well-formed members. Settings may hold anything until `fit` judges them."""
+        """The well-formed members. Settings may hold anything until `fit` checks them."""
         given = self.estimators if isinstance(self.estimators, list | tuple) else ()
         named = [
             item if isinstance(item, list | tuple) else (f"model_{place}", item)
@@ -103,7 +103,7 @@ class _Reconciled(BaseEstimator):  # type: ignore[misc]
                     f"and from {', '.join(_SETTINGS)}, and hold no double underscore."
                 )
             if not hasattr(member, self._method):
-                hint = " Wrap it in CalibratedClassifierCV." * is_classifier(member)
+                hint = " Wrap it in CalibratedClassifierCV." if is_classifier(member) else ""
                 raise InputError(f"The estimator {name!r} has no {self._method}.{hint}")
         return members
 
@@ -202,7 +202,7 @@ class ReconciledClassifier(ClassifierMixin, _Reconciled):  # type: ignore[misc]
         check_classification_targets(y)
         classes = unique_labels(y)
         if len(classes) != 2:
-            count = f"{len(classes)} class" + "es" * (len(classes) != 1)
+            count = "1 class" if len(classes) == 1 else f"{len(classes)} classes"
             raise InputError(f"Only binary classification is supported. The labels have {count}.")
         self.classes_ = classes
         return y == classes[1], self._new_reconciler().set_params(pos_label=None)

@@ -11,7 +11,7 @@ from tests.references.quantiles import conformal_radius, indicators, uneven_spre
 def fit_on_first(rows, f, y, groups, weights=None, coverage=0.9):
     first = {name: column[:rows] for name, column in groups.items()}
     weights = None if weights is None else weights[:rows]
-    return cc.GroupIntervals(coverage).fit(f[:rows], y[:rows], first, weights)
+    return cc.GroupIntervals(coverage).fit(f[:rows], y[:rows], first, sample_weight=weights)
 
 
 def holds(bounds, y):
@@ -124,11 +124,11 @@ def test_blocks_order_and_units_change_nothing(ties, block_rows):
     f, y = (f.round(), y.round()) if ties else (f, y)
     random = np.random.default_rng(1)
     weights, order = random.integers(0, 4, len(y)), random.permutation(len(y))
-    expected = cc.GroupIntervals().fit(f, y, groups, weights).predict(f, groups)
+    expected = cc.GroupIntervals().fit(f, y, groups, sample_weight=weights).predict(f, groups)
     block_rows(337)
     for unit in (1e-9, 1e6 / 3):
         frame = pl.DataFrame({"f": f * unit, "y": y * unit, "w": weights / 7, **groups})
-        model = cc.GroupIntervals().fit(frame[order].lazy(), "y", list(groups), "w")
+        model = cc.GroupIntervals().fit(frame[order].lazy(), "y", list(groups), sample_weight="w")
         bounds = model.predict(frame.lazy()).collect()
         assert bounds.columns == ["lower", "upper"]
         np.testing.assert_allclose(bounds.to_numpy() / unit, expected, atol=1e-7)

@@ -18,7 +18,7 @@ def sample(seed, rows, levels=(2, 3, 4)):
 
 
 def fitted(model, f, y, groups, weights=None):
-    return model.fit(f, y, groups, weights).predict(f, groups)
+    return model.fit(f, y, groups, sample_weight=weights).predict(f, groups)
 
 
 @st.composite
@@ -88,7 +88,7 @@ def test_whole_weights_are_repeated_rows(solver):
     random, f, groups = sample(2, 200)
     y, counts = random.random(200) < f, random.integers(0, 4, 200)
     repeated = {name: column.repeat(counts) for name, column in groups.items()}
-    weighted = cc.GroupMeanCalibrator(solver).fit(f, y, groups, counts)
+    weighted = cc.GroupMeanCalibrator(solver).fit(f, y, groups, sample_weight=counts)
     plain = cc.GroupMeanCalibrator(solver).fit(f.repeat(counts), y.repeat(counts), repeated)
     assert weighted.predict(f, groups) == pytest.approx(plain.predict(f, groups), abs=1e-7)
 

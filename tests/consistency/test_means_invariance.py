@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import concilia as cc
+from concilia.model.fitted import Model
 from concilia.solvers import ridge
 
 ROWS = 1_500
@@ -41,7 +42,7 @@ def case(request):
 
 
 def predictions(model, f, y, groups, weights):
-    return model.fit(f, y, groups, weights).predict(f, groups)
+    return model.fit(f, y, groups, sample_weight=weights).predict(f, groups)
 
 
 def test_blocks_row_order_and_the_unit_of_weight_change_nothing(kind, case, block_rows):
@@ -52,7 +53,7 @@ def test_blocks_row_order_and_the_unit_of_weight_change_nothing(kind, case, bloc
     assert predictions(kind(), *case) == pytest.approx(expected, abs=1e-9)
     order = np.random.default_rng(1).permutation(ROWS)
     *shuffled, weights = (column[order] for column in case)
-    model = kind().fit(*shuffled, 1e-6 * weights)
+    model = kind().fit(*shuffled, sample_weight=1e-6 * weights)
     assert model.predict(f, groups) == pytest.approx(expected, abs=1e-9)
 
 
@@ -65,7 +66,7 @@ def test_conjugate_gradients_agree_with_the_direct_solution(kind, case, monkeypa
 def test_a_lazy_frame_gives_the_same_model(kind, case):
     f, y, groups, weights = case
     lazy = groups.with_columns(f=f, y=y, w=weights).lazy()
-    model = kind().fit(lazy, "y", groups.columns, "w")
+    model = kind().fit(lazy, "y", groups.columns, sample_weight="w")
     assert model.predict(pl.Series("f", f), groups) == pytest.approx(predictions(kind(), *case))
 
 
@@ -100,15 +101,15 @@ def test_saving_pickling_and_explaining_give_the_prediction(kind, case, tmp_path
 
 @pytest.mark.parametrize("case", ["binary"], indirect=True)
 def test_a_model_that_names_no_known_group_is_refused(kind, case):
-    model = kind().fit(*case).model_
+    model = kind().fit(*case[:3], sample_weight=case[3]).model_
     text = msgspec.json.encode(model).replace(b'"group":', b'"group":99')
     with pytest.raises(msgspec.ValidationError, match="do not match"):
-        msgspec.json.decode(text, type=type(model))
+        msgspec.json.decode(text, type=Model[kind().record_type])
 
 
 @pytest.mark.parametrize("case", ["binary"], indirect=True)
 def test_an_unseen_level_gets_the_corrections_of_its_other_groups(kind, case):
-    model = kind().fit(*case)
+    model = kind().fit(*case[:3], sample_weight=case[3])
     with pytest.warns(cc.DataWarning, match="1 row"):
         steps = model.explain([0.5], {"region": [9], "sex": ["M"]})["step"]
     assert steps.str.contains("sex = M").any()

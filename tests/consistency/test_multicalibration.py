@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit
 
 import concilia as cc
-from concilia.consistency.curves.axis import Axis
 from concilia.consistency.curves.loss import CurveLoss, arrange
 from concilia.inputs.dataset import check
 from concilia.inputs.table import bind
+from concilia.model.steps.curves import Axis
 from concilia.solvers.ridge import pair
 from concilia.stats.bounds import Bounds
 
@@ -22,7 +22,7 @@ def sample(seed, rows, levels=(2, 3)):
 
 
 def fitted(f, y, groups, weights=None):
-    return cc.Multicalibrator().fit(f, y, groups, weights).predict(f, groups)
+    return cc.Multicalibrator().fit(f, y, groups, sample_weight=weights).predict(f, groups)
 
 
 def rms(differences):
@@ -39,7 +39,7 @@ def test_the_sums_by_run_equal_those_of_each_row(reach):
     basis, effects = random.normal(size=(3, 6)), random.normal(0, 0.1, (3, 6))
 
     def bent(effects):
-        return axis.bend(block.score(0), block.cell, basis.T @ effects)
+        return axis.bend(block.extra("position"), block.cell, basis.T @ effects)
 
     nudges = 1e-6 * np.eye(3)[:, :, np.newaxis]
     moves = np.array([bent(effects + nudge) - bent(effects - nudge) for nudge in nudges]) / 2e-6
@@ -140,7 +140,7 @@ def test_the_table_gives_shifts_in_log_odds_and_changes_of_slope():
     y = random.random(len(f)) < expit(1 + 0.5 * logit(f))
     model = cc.Multicalibrator().fit(f, y)
     ((group, share, shift, *slopes),) = model.corrections_.rows()
-    knots = model.model_.axis.knots
+    knots = model.model_.steps[0].axis.knots
     assert (group, share) == ("everyone", 1)
     assert shift == pytest.approx(1 - 0.5 * knots[len(knots) // 2], abs=0.05)
     assert slopes == pytest.approx([-0.5] * len(slopes), abs=0.1)

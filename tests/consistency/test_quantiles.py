@@ -44,7 +44,11 @@ def awkward_samples(draw):
 
 
 def fitted(f, y, groups=None, weights=None, **settings):
-    return cc.GroupQuantileCalibrator(**settings).fit(f, y, groups, weights).predict(f, groups)
+    return (
+        cc.GroupQuantileCalibrator(**settings)
+        .fit(f, y, groups, sample_weight=weights)
+        .predict(f, groups)
+    )
 
 
 def rows_of(groups, rows):
@@ -66,7 +70,9 @@ def test_the_exact_solver_meets_the_definition_and_the_linear_program(sample):
 @given(awkward_samples())
 def test_the_iterative_solver_ends_within_its_tolerance(sample):
     f, y, groups, weights, quantile = sample
-    model = cc.GroupQuantileCalibrator(quantile, "iterative", 1e-4).fit(f, y, groups, weights)
+    model = cc.GroupQuantileCalibrator(quantile, "iterative", 1e-4).fit(
+        f, y, groups, sample_weight=weights
+    )
     left, members = y - model.predict(f, groups), indicators(groups)
     shares = weights @ members / weights.sum()
     errors = coverage_errors(left, members, quantile, weights, 1e-9 * max(1, np.abs(y).max()))
@@ -222,6 +228,6 @@ def test_a_solver_that_runs_out_of_steps_says_so(monkeypatch):
     with pytest.raises(cc.InputError, match="exact solver was left"):
         fitted(*uneven_spread(500), solver="exact")
     monkeypatch.setattr(regression, "_MOST_SHRUNK_STEPS", 0)
-    monkeypatch.setattr(regression, "_STEPS_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr(regression, "_STEPS_BETWEEN_SEARCHES", 0)
     with pytest.warns(cc.DataWarning, match="stopped before"):
         fitted(*uneven_spread(2_000))

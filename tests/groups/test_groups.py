@@ -35,7 +35,7 @@ def count_groups(data, groups, rows):
         out[0] = block.cells.effects(np.ones(len(data.grouping.names)))[block.cell]
 
     table = bind(np.full(rows, 0.5), groups=groups, like=data.inputs)
-    return replay(table, data.inputs, fill, ["count"]).tolist()
+    return replay(table, data.inputs, fill, ["prediction"]).tolist()
 
 
 @pytest.mark.parametrize("depth", [1, 2, 3])

@@ -146,7 +146,9 @@ def test_counts_of_rare_events_look_like_classes_until_bounds_are_given():
 
 def test_a_row_without_weight_may_hold_anything():
     days, weights = np.r_[1e12, (Y + P["m0"])[1:]], np.arange(300) > 0
-    assert cc.Reconciler().fit(P, days, weights).epsilon_ == pytest.approx(0.4 * days[1:].std())
+    assert cc.Reconciler().fit(P, days, sample_weight=weights).epsilon_ == pytest.approx(
+        0.4 * days[1:].std()
+    )
 
 
 def test_a_probability_may_exceed_one_by_rounding():
@@ -240,3 +242,19 @@ def test_a_fit_takes_less_memory_than_its_input(dtype, epsilon, block_rows):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < scores.nbytes + y.nbytes
+
+
+@pytest.mark.parametrize("kind", [cc.Consensus, cc.GroupMeanCalibrator, cc.GroupIntervals])
+@pytest.mark.parametrize("third", [0.5 + Y, np.arange(300) % 3, pd.Series(1 + Y), [2] * 300, "w"])
+def test_weights_in_third_place_do_not_become_groups(kind, third):
+    scores = P if kind is cc.Consensus else {"m0": P["m0"]}
+    scores = scores | {"w": 1 + Y} if isinstance(third, str) else scores
+    with pytest.raises(cc.InputError, match=r"groups=\.\.\. or sample_weight="):
+        kind().fit(scores, Y, third)
+    assert kind().fit(scores, Y, groups=third).model_.inputs.attributes
+
+
+@pytest.mark.parametrize("third", [{"n": np.arange(300) % 3}, ["a", "b"] * 150, Y > 0, ["n"]])
+def test_what_is_plainly_a_group_may_come_third(third):
+    scores = P | {"n": np.arange(300) % 3} if len(third) == 1 and isinstance(third, list) else P
+    assert len(cc.Consensus().fit(scores, Y, third).model_.inputs.attributes) == 1

@@ -2,7 +2,6 @@ import codecs
 import json
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import polars as pl
 import pytest
@@ -59,7 +58,9 @@ def edited(change, checksum=False):
     document = json.loads((SAVED / "version-1" / "sequential.json").read_text())
     change(document)
     if checksum:
-        document["checksum"] = msgspec.convert(document, storage._Document).digest()
+        document["checksum"] = storage.checksum(
+            storage.Saved(*(document[key] for key in storage.Saved._fields))
+        )
     return json.dumps(document, sort_keys=True).encode()
 
 
@@ -71,9 +72,9 @@ def edited(change, checksum=False):
         (b"[1, 2]", "not a concilia model"),
         (b"[" * 100_000, "damaged"),
         (lambda: edited(lambda d: d)[:-40], "damaged"),
-        (lambda: edited(lambda d: d.update(version=2)), "newer format version 2.*Upgrade"),
+        (lambda: edited(lambda d: d.update(version=3)), "newer format version 3.*Upgrade"),
         (lambda: edited(lambda d: d["model"].update(opener=1 - d["model"]["opener"])), "checksum"),
-        (lambda: edited(lambda d: d["model"].update(opener=7), True), "each model once"),
+        (lambda: edited(lambda d: d["model"].update(opener=7), True), "out of range"),
         (lambda: edited(lambda d: d["model"].pop("bouts"), True), "bouts"),
         (lambda: edited(lambda d: d.update(estimator="load"), True), "no 'load'"),
     ],

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 import concilia as cc
 from concilia.engine.kernels import floats
+from concilia.model.fitted import Model
+from concilia.model.steps import Patches
 from concilia.reconcile.consensus.blend_sums import products
 
 
@@ -68,7 +70,7 @@ def test_the_tables_alone_give_the_predictions(fitted):
     total = sum(weight * P[name] for name, weight, _ in model.weights_.rows())
     blend = keep_inside(total + model.intercept_, total / model.weights_["weight"].sum())
     patched, rivals, kinds = blend.copy(), P | {"the mean label": y.mean()}, set()
-    challenges = [patch.challenge for patch in model.model_.patched.patches]
+    challenges = [patch.challenge for patch in model.model_.steps_of(Patches)[0].patches]
     for patch, challenge in zip(model.patches_.rows(named=True), challenges, strict=True):
         gap = rivals[patch["towards"]] - blend if patch["towards"] else 1.0
         if side := challenge.side:
@@ -82,7 +84,7 @@ def test_the_tables_alone_give_the_predictions(fitted):
     assert kinds == {True, False}
     assert len(model.corrections_)
     patched = keep_inside(patched, blend)
-    expected = keep_inside(patched + shifts, patched, model.model_.correction.doubt)
+    expected = keep_inside(patched + shifts, patched, 0.02)
     np.testing.assert_allclose(model.predict(P, groups), expected, atol=1e-12)
 
 
@@ -114,9 +116,10 @@ def test_a_saved_model_is_the_same(fitted, tmp_path):
 @pytest.mark.parametrize("challenge", [{"rival": 3}, {"rival": -1}, {"rival": 0, "group": 99}])
 def test_a_patch_must_name_a_model_and_a_group(fitted, challenge):
     saved = msgspec.to_builtins(fitted[0].model_)
-    saved["patched"]["patches"][0]["challenge"] = challenge
-    with pytest.raises(msgspec.ValidationError, match="patches do not match"):
-        msgspec.convert(saved, cc.Consensus.model_type)
+    step = next(step for step in saved["steps"] if step["step"] == "patches")
+    step["patches"][0]["challenge"] = challenge
+    with pytest.raises(msgspec.ValidationError, match=r"does not exist|do not match"):
+        msgspec.convert(saved, Model[cc.Consensus.record_type])
 
 
 @pytest.mark.parametrize("grouped", [False, True])
@@ -125,10 +128,10 @@ def test_row_order_blocks_and_layout_change_nothing(block_rows, grouped):
     P, groups = np.column_stack(list(P.values())), pl.DataFrame(groups) if grouped else None
     random = np.random.default_rng(0)
     weights, order = random.exponential(size=len(y)), random.permutation(len(y))
-    expected = cc.Consensus().fit(P, y, groups, weights).predict(P, groups)
+    expected = cc.Consensus().fit(P, y, groups, sample_weight=weights).predict(P, groups)
     block_rows(701)
     columns, shuffled = np.asfortranarray(P[order]), groups[order] if grouped else None
-    model = cc.Consensus().fit(columns, y[order], shuffled, 1e6 * weights[order])
+    model = cc.Consensus().fit(columns, y[order], shuffled, sample_weight=1e6 * weights[order])
     assert len(model.patches_)
     np.testing.assert_allclose(model.predict(P, groups), expected, rtol=0, atol=1e-9)
 
@@ -154,7 +157,7 @@ def test_repeated_columns_and_weightless_rows_change_nothing(fitted):
     twice = P | {"copy": P["wild"]}
     frame = pl.DataFrame(twice | groups | {"y": y, "w": np.ones(len(y))})
     frame = pl.concat([frame, frame[:500].with_columns(y=1 - pl.col("y"), w=0.0)])
-    found = cc.Consensus().fit(frame, "y", list(groups), "w")
+    found = cc.Consensus().fit(frame, "y", list(groups), sample_weight="w")
     assert found.weights_["weight"][-1] == 0
     np.testing.assert_allclose(found.predict(twice, groups), model.predict(P, groups), atol=1e-9)
 

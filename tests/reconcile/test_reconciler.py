@@ -27,7 +27,7 @@ def cases(draw):
 
 
 def patches_of(reconciler):
-    return [(r.above, r.patched, r.shift) for r in reconciler.model_.bouts[0].match.rounds]
+    return [(r.above, r.patched, r.shift) for r in reconciler.model_.steps[0].match.rounds]
 
 
 def brier(scores, y, weights=None):
@@ -118,7 +118,7 @@ def test_narrow_columns_are_reconciled_in_double_precision(types, weighted, rows
     first, second, y = (c.astype(t) for c, t in zip([*P.values(), y], types, strict=True))
     weights = np.arange(rows, dtype=np.int8) % 3 if weighted else None
     P, settings = {"a": first, "b": second}, {"alpha": 0.002, "epsilon": 0.15}
-    reconciler = cc.Reconciler(**settings).fit(P, y, weights)
+    reconciler = cc.Reconciler(**settings).fit(P, y, sample_weight=weights)
     patches, fitted = naive.fit(first, second, y, weights=weights, **settings)
     assert patches_of(reconciler) == patches
     assert_array_equal(reconciler.transform(P), np.column_stack(fitted))

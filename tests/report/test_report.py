@@ -56,7 +56,8 @@ def browser():
 def test_a_report_works_offline_and_names_stay_text(words, models, heading, browser, tmp_path):
     printed = command(tmp_path, words, MODELS[:models])
     assert "\x1b" not in printed
-    assert all(name in printed for name in MODELS[:models]) or words == "measure"
+    # Of the models, `measure` prints only the baseline.
+    assert all(name in printed for name in MODELS[: 1 if words == "measure" else models])
     page, trouble = browser.new_page(viewport={"width": 390, "height": 800}), []
     page.on("request", lambda request: trouble.append(request.url))
     for event in ("console", "pageerror", "dialog"):

@@ -73,13 +73,14 @@ def measure(
 
     with session() as run:
         from concilia.cli import reading, writing
+        from concilia.measure.multiplicity import multiplicity_of
         from concilia.report.measures import describe_multiplicity
 
         columns = {"weight": weight}
         source = reading.read(run, file, model, columns, group, decimal, drop_bad_rows, scheduler)
         run.step("Measuring", 0.4)
         settings: dict[str, Any] = {"threshold": threshold, "epsilon": epsilon, "depth": depth}
-        found = concilia.multiplicity(source.table, **settings)
+        found = multiplicity_of(source.table, **settings)
         writing.finish_measure(run, source, describe_multiplicity(found), report, json, **settings)
 
 
@@ -111,6 +112,7 @@ def audit(
 
     with session() as run:
         from concilia.cli import reading, writing
+        from concilia.measure.audit import audit_of
         from concilia.report.measures import describe_audit
 
         columns = {"label": label, "weight": weight}
@@ -118,7 +120,7 @@ def audit(
         run.step("Auditing", 0.4)
         settings: dict[str, Any] = {"quantile": quantile, "coverage": coverage, "depth": depth}
         settings |= {"calibration": calibration, "confidence": confidence, "bounds": bounds}
-        found = concilia.audit(source.table, pos_label=positive, **settings)
+        found = audit_of(source.table, pos_label=positive, **settings)
         writing.finish_measure(
             run, source, describe_audit(found), report, json, positive=positive, **settings
         )
@@ -159,8 +161,9 @@ def reconcile(
 
     with session() as run:
         from concilia.cli import reading, writing
-        from concilia.report.study import Plan
-        from concilia.report.study_reconcile import study_reconcile
+        from concilia.evaluate.holdout import Plan
+        from concilia.evaluate.reconciling import study_reconcile
+        from concilia.report.studies import describe_reconcile
 
         columns = {"label": label, "weight": weight}
         source = reading.read(run, file, model, columns, group, decimal, drop_bad_rows, scheduler)
@@ -171,7 +174,9 @@ def reconcile(
         )
         estimator = pairwise if method == "pairwise" else concilia.Consensus(depth=depth, **labels)
         plan = Plan(holdout, seed, depth, run.step)
-        document = study_reconcile(source.table, estimator, pairwise, threshold, plan)
+        document = describe_reconcile(
+            study_reconcile(source.table, estimator, pairwise, threshold, plan)
+        )
         more = {"method": method, "alpha": alpha, "epsilon": epsilon, "threshold": threshold}
         writing.finish_fit(run, source, document, estimator, out, json, **more, **plan.settings)
 
@@ -208,8 +213,10 @@ def calibrate(
 
     with session() as run:
         from concilia.cli import reading, writing
-        from concilia.report.study import Plan
-        from concilia.report.study_calibrate import choose_calibrator, study_calibrate
+        from concilia.cli.calibrators import choose_calibrator
+        from concilia.evaluate.calibrating import study_calibrate
+        from concilia.evaluate.holdout import Plan
+        from concilia.report.studies import describe_calibrate
 
         estimator = choose_calibrator(
             means, quantile, coverage, solver, tolerance, positive, depth=depth, bounds=bounds
@@ -218,7 +225,7 @@ def calibrate(
         source = reading.read(run, file, model, columns, group, decimal, drop_bad_rows, scheduler)
         writing.check_folder(out, source)
         plan = Plan(holdout, seed, depth, run.step)
-        document = study_calibrate(source.table, estimator, plan)
+        document = describe_calibrate(study_calibrate(source.table, estimator, plan))
         writing.finish_fit(run, source, document, estimator, out, json, **plan.settings)
 
 
@@ -263,8 +270,9 @@ def effects(
 
     with session() as run:
         from concilia.cli import reading, writing
-        from concilia.report.study import Plan
-        from concilia.report.study_effects import study_effects
+        from concilia.evaluate.effects import study_effects
+        from concilia.evaluate.holdout import Plan
+        from concilia.report.studies import describe_effects
 
         chance, propensity = reading.number_or_column(propensity)
         columns = {"label": label, "weight": weight, "treatment": treatment}
@@ -275,7 +283,7 @@ def effects(
         estimator = concilia.CateReconciler(method, alpha=alpha, epsilon=epsilon, trim=trim)
         estimator.set_params(depth=depth, treated=treated, pos_label=positive, random_state=seed)
         plan = Plan(holdout, seed, depth, run.step)
-        document = study_effects(source.table, estimator, chance, plan)
+        document = describe_effects(study_effects(source.table, estimator, chance, plan))
         writing.finish_fit(
             run, source, document, estimator, out, json, propensity=chance, **plan.settings
         )

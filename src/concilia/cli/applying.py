@@ -12,10 +12,9 @@ from concilia.cli.session import Session
 from concilia.cli.writing import console, to_json
 from concilia.errors import InputError
 from concilia.files.table_file import open_file
-from concilia.inputs.table import Table, bind
+from concilia.loading import load
 from concilia.model.estimator import Estimator
 from concilia.model.replay import UnseenLevelWarning
-from concilia.model.storage import load
 from concilia.report import terminal
 from concilia.report.words import counted, grid, printable, series
 
@@ -39,12 +38,12 @@ def apply_model(
     inputs = estimator.model_.inputs
     file = open_file(path, [*inputs.models, *inputs.attributes], decimal=decimal)
     own = {name: file.only(name) for name in (*inputs.models, *inputs.attributes)}
-    attributes = inputs.grouping.attributes if inputs.grouping else ()
+    attributes = inputs.grouping.attributes
     roles = [own[name] for name in inputs.models], {own[a.name]: a.numeric for a in attributes}
     limits = dict.fromkeys(roles[0], (inputs.bounds.low, inputs.bounds.high))
 
-    def as_fitted(frame: pl.DataFrame) -> Table:
-        return bind({name: frame.get_column(column) for name, column in own.items()}, like=inputs)
+    def as_fitted(frame: pl.DataFrame) -> dict[str, pl.Series]:
+        return {name: frame.get_column(column) for name, column in own.items()}
 
     result: dict[str, Any] = {}
     notes: list[str] = []
@@ -75,7 +74,7 @@ def apply_model(
 
 
 def _predictor(
-    run: Session, estimator: Estimator[Any], as_fitted: Callable[[pl.DataFrame], Table]
+    run: Session, estimator: Estimator[Any], as_fitted: Callable[[pl.DataFrame], Any]
 ) -> Callable[[pl.DataFrame], pl.DataFrame]:
     outputs, done = estimator.model_.outputs, 0
 

@@ -106,6 +106,7 @@ def _bind(
         groups=pick(groups) if apart else groups or None,
         covariates=pick(covariates) if covariates else None,
         extras=extras,
+        observed=["treatment"],
     )
 
 

@@ -17,7 +17,7 @@ from concilia.cli.session import Session
 from concilia.errors import InputError
 from concilia.files.atomic import replacing
 from concilia.model import storage
-from concilia.model.estimator import Estimator
+from concilia.model.estimator import Estimator, saved_form
 from concilia.report import terminal
 from concilia.report.document import Document
 from concilia.report.words import printable
@@ -44,7 +44,11 @@ def finish_fit(
     **settings: Any,
 ) -> None:
     document = _completed(run, source, document, _settings(estimator) | settings)
-    contents = storage.encode(estimator), to_json(_summary(document)), _page(run, document)
+    contents = (
+        storage.encode(saved_form(estimator)),
+        to_json(_summary(document)),
+        _page(run, document),
+    )
     _write({out / name: content for name, content in zip(_FITTED, contents, strict=True)})
     _print(run, document, as_json, f"Wrote {', '.join(_FITTED)} in {out}")
 

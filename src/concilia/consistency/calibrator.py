@@ -1,23 +1,34 @@
-"""What the four calibrators share: they always have groups, if only everyone."""
+"""What the four calibrators share: one model's scores `f`, corrected by group."""
 
-from typing import TypeVar
+from typing import Any, Self
 
-from concilia.groups.grouping import Grouping
-from concilia.model.estimator import Estimator, Model
+import polars as pl
 
-
-class GroupModel(Model, frozen=True):
-    @property
-    def grouping(self) -> Grouping:
-        assert self.inputs.grouping is not None
-        return self.inputs.grouping
+from concilia.inputs.arguments import refusing_weights_as_groups
+from concilia.inputs.table import bind
+from concilia.model.estimator import Estimator, fit_table
+from concilia.model.fitted import Record
 
 
-Fitted = TypeVar("Fitted", bound=GroupModel)
+class GroupCalibrator(Estimator[Record]):
+    @refusing_weights_as_groups
+    def fit(self, f: Any, y: Any = None, groups: Any = None, *, sample_weight: Any = None) -> Self:
+        """Learn from the scores `f` and labels `y` of rows that the model was not trained on."""
+        return fit_table(self, bind(f, y, sample_weight=sample_weight, groups=groups))
 
+    def predict(self, f: Any, groups: Any = None) -> Any:
+        """Correct new scores: an array, or a lazy result for a LazyFrame or Dask input."""
+        return super().predict(f, groups)
 
-class GroupCalibrator(Estimator[Fitted]):
+    def explain(self, f: Any, groups: Any = None, *, row: int = 0) -> pl.DataFrame:
+        """Each step from one row's score to its prediction. The changes add up to it."""
+        return super().explain(f, groups, row=row)
+
     @property
     def groups_(self) -> tuple[str, ...]:
         """The names of all the groups, corrected or not."""
-        return self.model_.grouping.names
+        return self.model_.inputs.grouping.names
+
+    @property
+    def corrections_(self) -> pl.DataFrame:
+        raise NotImplementedError

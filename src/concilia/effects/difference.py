@@ -8,8 +8,8 @@ from concilia.engine.block import Block
 from concilia.engine.kernels import Floats
 from concilia.engine.passes import Blocks
 from concilia.errors import InputError
-from concilia.reconcile.pairwise.match import Duel, Rules, reconcile_pair
-from concilia.reconcile.pairwise.patches import Match
+from concilia.model.steps.pair import Match
+from concilia.reconcile.pairwise.match import DisputedRows, Rules, reconcile_pair
 
 _MOST_ROUNDS = 2_000
 _INSTEAD = 'Use the method "consensus" or "pairwise", with a propensity.'
@@ -19,11 +19,11 @@ def reconcile_by_differences(blocks: Blocks, rules: Rules) -> Match:
     """Departure: no loss need fall, so the paper's loop may never end. This one raises."""
     seen: set[bytes] = set()
 
-    def errors_of(duel: Duel) -> Floats:
-        sums = duel.sum(partial(_sum_sides, rules.gap))
+    def errors_of(disputed: DisputedRows) -> Floats:
+        sums = disputed.sum(partial(_sum_sides, rules.gap))
         weight, outcome, estimates = sums[:, :2], sums[:, 2:4], sums[:, 4:]
         filled = weight.all(axis=1)
-        # A sliver with one arm is passed over: the other side then holds at least α/2 by itself.
+        # A small side with one arm is passed over: the other side then holds at least α/2.
         if (weight[~filled].sum(axis=1) >= rules.alpha / 2 * rules.weight).any():
             raise InputError(
                 "A region of disagreement holds only one arm, treated or control, so it has no "

@@ -1,23 +1,20 @@
 """`CateReconciler`: one estimate of each person's treatment effect, from several."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Self
 
-import numpy as np
 import polars as pl
-from msgspec import structs
+from msgspec import Struct
 
-from concilia.consistency.means.regression import GroupShifts, shrunk_correction
+from concilia.consistency.means.regression import correct_after
+from concilia.consistency.tables import shift_table
 from concilia.effects import trial
 from concilia.effects.difference import reconcile_by_differences
 from concilia.effects.scores import Overlap, effect_scores
-from concilia.engine.block import Block
-from concilia.engine.kernels import Floats
 from concilia.errors import InputError
-from concilia.inputs.dataset import Dataset, check
+from concilia.inputs.dataset import check
 from concilia.inputs.settings import (
     check_choice,
     check_epsilon,
@@ -26,52 +23,29 @@ from concilia.inputs.settings import (
     check_whole,
 )
 from concilia.inputs.table import Table, bind
-from concilia.model.estimator import Estimator, Model, Step
-from concilia.reconcile.consensus.fit import Settlement, correction_table, fit_consensus
+from concilia.model.certificate import certificate
+from concilia.model.estimator import Estimator, fit_table
+from concilia.model.fitted import Model
+from concilia.model.steps import AnyStep, PairPatches
+from concilia.reconcile.consensus import tables
+from concilia.reconcile.consensus.fit import ConsensusRecord, fit_consensus
 from concilia.reconcile.pairwise import records
 from concilia.reconcile.pairwise.match import Rules
-from concilia.reconcile.pairwise.sequential import Tournament, lower_brier, play
+from concilia.reconcile.pairwise.sequential import lower_brier, reconcile_in_turn
 from concilia.stats.estimates import Estimate
 
 METHODS = "consensus", "pairwise", "difference_in_means"
 _EPSILON = 0.04  # Of the outcome's scale, as in section 6 of the paper.
 
 
-class ReconciledEffects(Model, frozen=True):
+class EffectsRecord(Struct, frozen=True):
     overlap: Overlap
     average_effect: Estimate
     epsilon: float
-    settlement: Settlement | None = None  # Exactly one of this and the next.
-    tournament: Tournament | None = None
-    correction: GroupShifts | None = None  # Of the tournament's survivor.
-
-    def __post_init__(self) -> None:
-        if (self.settlement is None) == (self.tournament is None):
-            raise ValueError("there must be either a blend or a tournament")
-        if self.reconciled.inputs not in (self.inputs, structs.replace(self.inputs, grouping=None)):
-            raise ValueError("the parts were fitted on different inputs")
-        if self.correction is not None:
-            self.correction.check(self.inputs.grouping)
-
-    @property
-    def reconciled(self) -> Model:
-        model = self.settlement or self.tournament
-        assert model is not None
-        return model
-
-    def fill(self, block: Block, out: Floats) -> None:
-        self.reconciled.fill(block, out)
-        if self.correction is not None:
-            out[0] = self.correction.apply(out[0], block)
-
-    def steps(self, row: Block) -> Iterator[Step]:
-        steps = list(self.reconciled.steps(row))
-        yield from steps
-        if self.correction is not None and self.inputs.grouping is not None:
-            yield from self.correction.steps(steps[-1].value, row, self.inputs.grouping)
+    consensus: ConsensusRecord | None = None  # For that method only.
 
 
-class CateReconciler(Estimator[ReconciledEffects]):
+class CateReconciler(Estimator[EffectsRecord]):
     """Reconcile estimates of conditional average treatment effects, safely under confounding.
 
     No label says what a person's effect is, so the reconcilers run on doubly robust scores,
@@ -93,6 +67,7 @@ class CateReconciler(Estimator[ReconciledEffects]):
     treated, pos_label : the treated arm and the positive outcome, if not 1, true or yes.
     random_state : the seed of the folds, and of nuisance models that have none.
 
+    >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> x, treatment = rng.normal(size=4000), rng.random(4000) < 0.5
     >>> y = treatment * x + rng.normal(size=4000)
@@ -101,7 +76,7 @@ class CateReconciler(Estimator[ReconciledEffects]):
     [1.0, 0.0]
     """
 
-    model_type = ReconciledEffects
+    record_type = EffectsRecord
 
     def __init__(
         self,
@@ -153,118 +128,102 @@ class CateReconciler(Estimator[ReconciledEffects]):
         extras = {"treatment": treatment, "mu0": mu0, "mu1": mu1}
         extras["propensity"] = None if known else propensity
         others = {"sample_weight": sample_weight, "groups": groups, "covariates": covariates}
-        table = bind(P, y, extras=extras, **others)
-        return self.fit_prepared(self.prepare(table, propensity if known else None))
+        table = bind(P, y, extras=extras, observed=["treatment"], **others)
+        return fit_table(self, prepare(self, table, propensity if known else None))
 
-    def prepare(self, table: Table, propensity: Any) -> Table:
-        """The first half of `fit`: the checked table, with every nuisance value as a column."""
-        method = check_choice("method", self.method, METHODS)
-        given = {*table.roles.extras, *["propensity"] * (propensity is not None)}
-        if "treatment" not in given:
-            raise InputError("The `treatment` of each row is needed.")
-        if ("mu0" in given) != ("mu1" in given):
-            raise InputError("Give both `mu0` and `mu1`, or neither.")
-        unadjusted = table.covariates is None and given == {"treatment"}
-        if unadjusted and method != "difference_in_means":
-            raise InputError(
-                "Say how the treatment was assigned: give `covariates` to adjust for, a known "
-                "`propensity` (in a randomised trial, the chance of treatment), or your own `mu0` "
-                "and `mu1`."
-            )
-        fitting = trial.CrossFitting(
-            table.covariates,
-            self.propensity_model,
-            self.outcome_model,
-            check_whole("folds", self.folds, 2),
-            check_seed(self.random_state),
-        )
-        table = trial.decoded(table, self.pos_label, self.treated)
-        if unadjusted:
-            table = trial.with_extras(table, {"propensity": trial.treated_share(table)})
-        elif propensity is not None:
-            table = trial.with_known_propensity(table, check_number("propensity", propensity, 0, 1))
-        return trial.with_nuisances(table, fitting)
-
-    def fit_prepared(self, table: Table) -> Self:
-        """The second half of `fit`, on a table from `prepare` or on a part of one."""
+    def _fit_model(self, table: Table) -> Model[EffectsRecord]:
+        """On a table from `prepare`, or on a part of one."""
         trim = check_number("trim", self.trim, 0, 0.25, ends="[]")
         scores = effect_scores(table, 0 if self.method == "difference_in_means" else trim)
-        depth = table.depth_for(self.depth)
-        data = check(scores.table, target="effect", bounds=(None, None), depth=depth)
+        data = check(scores.table, target="difference", bounds=(None, None), depth=self.depth)
         epsilon = check_epsilon(self.epsilon, scores.scale, _EPSILON)
-        result = partial(
-            ReconciledEffects, data.inputs, scores.overlap, scores.average_effect, epsilon
-        )
+        record = partial(EffectsRecord, scores.overlap, scores.average_effect, epsilon)
         if self.method == "consensus":
-            self._model = result(settlement=fit_consensus(data))
-            return self
+            consensus = fit_consensus(data)
+            return Model(data.inputs, consensus.steps, record(consensus.record))
         rules = Rules.of(replace(data, scale=scores.scale), self.alpha, epsilon)
-        entrants = range(len(data.inputs.models))
-        ungrouped = replace(data, inputs=structs.replace(data.inputs, grouping=None))
+        models = range(len(data.inputs.models))
+        steps: tuple[AnyStep, ...]
         if self.method == "pairwise":
-            tournament = play(ungrouped, rules, entrants, lower_brier)
+            steps = reconcile_in_turn(data, rules, models, lower_brier)
         else:
-            tournament = play(ungrouped, rules, entrants, lambda _: None, reconcile_by_differences)
-        correction = _correct_groups(data, tournament) if depth else None
-        self._model = result(tournament=tournament, correction=correction)
-        return self
+            steps = reconcile_in_turn(
+                data, rules, models, lambda _: "mean", reconcile_by_differences
+            )
+        if data.inputs.attributes:  # Last, because reconciling does not keep a group's mean right.
+            steps += correct_after(steps, data)[0]
+        return Model(data.inputs, steps, record())
 
     @property
     def overlap_(self) -> Overlap:
         """The range of the propensities, what was trimmed, and each arm's effective size."""
-        return self.model_.overlap
+        return self.model_.record.overlap
 
     @property
     def average_effect_(self) -> Estimate:
         """The doubly robust average effect on the rows kept, as `value`, `low` and `high` (95%)."""
-        return self.model_.average_effect
+        return self.model_.record.average_effect
 
     @property
     def weights_(self) -> pl.DataFrame:
         """As for `Consensus`, where `brier` is the mean squared distance to the scores."""
-        return self._settlement.weights()
+        return tables.weights(self.model_, self._consensus)
 
     @property
     def patches_(self) -> pl.DataFrame:
-        return self._settlement.patches()
+        return tables.patches(self.model_)
 
     @property
     def corrections_(self) -> pl.DataFrame:
         """The final correction of the groups' mean effects: each `group`, `share` and `shift`."""
-        model = self.model_
-        return correction_table(
-            model.correction or getattr(model.settlement, "correction", None), model.inputs
-        )
+        return shift_table(self.model_)
 
     @property
     def transcript_(self) -> pl.DataFrame:
         """As for `Reconciler`. It has no rows for the method "consensus"."""
-        tournament = self.model_.tournament
-        return records.transcript(tournament.named_matches() if tournament else ())
+        return records.transcript(self.model_.steps_of(PairPatches))
 
     @property
     def certificate_(self) -> pl.DataFrame:
         """That of the reconciler used. Algorithm 2 promises only the final disagreement."""
-        tournament = self.model_.tournament
-        if tournament is None:
-            return self._settlement.certificate()
-        claims = records.certificate(tournament.named_matches())
-        averaged = tournament.bouts[0].survivor is None
-        return claims.filter(claim=records.FINAL_DISAGREEMENT) if averaged else claims
+        if self.model_.record.consensus is None:
+            return certificate(records.claims(self.model_.steps_of(PairPatches)))
+        return certificate(tables.claims(self.model_, self._consensus))
 
     @property
-    def _settlement(self) -> Settlement:
-        if self.model_.settlement is None:
-            raise AttributeError('Only the method "consensus" has weights and their patches.')
-        return self.model_.settlement
+    def _consensus(self) -> ConsensusRecord:
+        if self.model_.record.consensus is None:
+            raise AttributeError('Only the method "consensus" has weights.')
+        return self.model_.record.consensus
 
 
-def _correct_groups(data: Dataset, tournament: Tournament) -> GroupShifts:
-    """Last, because reconciling does not keep a group's mean right."""
-
-    def survivor(block: Block) -> tuple[Block, None]:
-        scores = np.empty((1, block.rows))
-        tournament.fill(block, scores)
-        return block.replace(raw_scores=scores), None
-
-    return shrunk_correction(replace(data, blocks=data.blocks.filter(survivor)[0]))
+def prepare(estimator: CateReconciler, table: Table, propensity: float | None) -> Table:
+    """The checked table with every nuisance value as a column, which is what the fit takes."""
+    method = check_choice("method", estimator.method, METHODS)
+    given = set(table.roles.extras)
+    if propensity is not None:
+        given.add("propensity")
+    if "treatment" not in given:
+        raise InputError("The `treatment` of each row is needed.")
+    if ("mu0" in given) != ("mu1" in given):
+        raise InputError("Give both `mu0` and `mu1`, or neither.")
+    unadjusted = table.covariates is None and given == {"treatment"}
+    if unadjusted and method != "difference_in_means":
+        raise InputError(
+            "Say how the treatment was assigned: give `covariates` to adjust for, a known "
+            "`propensity` (in a randomised trial, the chance of treatment), or your own `mu0` "
+            "and `mu1`."
+        )
+    fitting = trial.CrossFitting(
+        table.covariates,
+        estimator.propensity_model,
+        estimator.outcome_model,
+        check_whole("folds", estimator.folds, 2),
+        check_seed(estimator.random_state),
+    )
+    table = trial.decoded(table, estimator.pos_label, estimator.treated)
+    if unadjusted:
+        table = trial.with_extras(table, {"propensity": trial.treated_share(table)})
+    elif propensity is not None:
+        table = trial.with_known_propensity(table, check_number("propensity", propensity, 0, 1))
+    return trial.with_nuisances(table, fitting)

@@ -12,11 +12,15 @@ from concilia.engine.kernels import Floats, kernel
 from concilia.errors import InputError
 from concilia.inputs.table import Table
 from concilia.stats.estimates import Estimate, estimates
+from concilia.stats.losses import Loss, squared_errors
 from concilia.stats.moments import Moments
+from concilia.stats.noise import effective_rows
 from concilia.stats.ranges import Span
 
 _BINS = 20
 _MOST_TRIMMED = 0.5
+
+DOUBLY_ROBUST_LOSS = Loss("doubly robust loss", "loss", squared_errors, mostly_noise=True)
 
 
 class Overlap(Struct, frozen=True):
@@ -74,7 +78,7 @@ def _scored(
 
 def _overlap(by_arm: Floats, share: float, span: Span, kept: tuple[float, float]) -> Overlap:
     (rows, total, squares, trimmed_rows, trimmed), histogram = by_arm[:, :5].T, by_arm[:, 5:]
-    effective = (total / np.where(squares, squares, 1) * total).tolist()
+    effective = effective_rows(total, np.where(squares, squares, 1)).tolist()
     controls, treated = (histogram / histogram.sum(axis=1, keepdims=True)).tolist()
     return Overlap(
         treated_share=share,

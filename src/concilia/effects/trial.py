@@ -13,10 +13,10 @@ from concilia.engine.kernels import Floats, summing_kernel
 from concilia.errors import DataWarning, InputError, listing
 from concilia.inputs.columns import Columns
 from concilia.inputs.dataset import check
-from concilia.inputs.labels import decode, judge_classes
+from concilia.inputs.labels import check_classes, decode
 from concilia.inputs.refusals import bad_rows
 from concilia.inputs.survey import as_numbers, in_numbers, numeric_names
-from concilia.inputs.table import NUISANCES_NEED_MEMORY, Table
+from concilia.inputs.table import Table
 
 NUISANCES = ("propensity", "mu0", "mu1")
 
@@ -41,7 +41,7 @@ def decoded(table: Table, pos_label: Any, treated: Any) -> Table:
         treated = arms[1 - arms.index("control")]
     try:
         found = table.blocks.sum(lambda b: decode(b.raw_extras["treatment"], treated)[1])
-        judge_classes(name, found or (), treated)
+        check_classes(name, found or (), treated)
     except InputError:
         raise InputError(
             f"The treatment {name!r} holds {listing(sorted(set(found)))}. It must have two values: "
@@ -53,7 +53,7 @@ def decoded(table: Table, pos_label: Any, treated: Any) -> Table:
         return block.replace(raw_extras=block.raw_extras | {"treatment": treatment})
 
     table = replace(table, blocks=table.blocks.map(with_arms))
-    check(table, models=(2, None), target="effect", pos_label=pos_label)
+    check(table, models=(2, None), target="difference", pos_label=pos_label)
     _require(table, "treatment", lambda t: (t != 0) & (t != 1), "non-binary", pos_label)
     if "propensity" in roles.extras:
         _require(table, "propensity", lambda e: (e < 0) | (e > 1), "out-of-range", pos_label)
@@ -117,7 +117,10 @@ def _cross_fit(table: Table, missing: list[str], fitting: CrossFitting) -> dict[
 
     covariates = fitting.covariates
     if table.rows is None:
-        raise InputError(NUISANCES_NEED_MEMORY)
+        raise InputError(
+            "Fitting nuisance models needs the rows in memory. For a larger input, give the "
+            "`propensity` too."
+        )
     blocks = table.blocks.sum(lambda block: [block])
     outcome = np.concatenate([block.labels() for block in blocks])
     treatment = np.concatenate([block.extra("treatment") for block in blocks])

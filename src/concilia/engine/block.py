@@ -10,8 +10,8 @@ import polars as pl
 from msgspec import Struct, structs
 from numpy.typing import NDArray
 
-from concilia.engine.cells import Cells
-from concilia.engine.kernels import Floats, Ints, floats, kernel
+from concilia.engine.cells import Cells, Index
+from concilia.engine.kernels import Floats, Ints, add_by, floats, kernel
 
 Piece = Any  # A slice of one of the caller's columns: a NumPy array or a polars Series.
 
@@ -24,13 +24,24 @@ class Block(Struct, frozen=True, kw_only=True):
 
     start: int  # The position of the first row in the input.
     rows: int
-    raw_scores: Sequence[Piece] | NDArray[Any]  # One for each model.
+    raw_scores: Sequence[Piece] | NDArray[Any] = ()  # One for each model.
     raw_labels: Piece = None
     raw_weights: Piece = None
-    raw_extras: dict[str, Piece] = {}
+    raw_extras: dict[str, Piece] = {}  # Other columns by role, given or worked out in a fit.
     attributes: tuple[Any, ...] = ()  # Group columns, until they are turned into cells.
-    cell: Any = None  # Each row's place in `cells`, as int32.
-    cells: Cells = Cells.NONE
+    raw_cell: Index | None = None  # Not stored when there are no group columns.
+    cells: Cells = Cells.EVERYONE
+
+    @property
+    def cell(self) -> Index:
+        """Each row's place in `cells`."""
+        if self.raw_cell is None:
+            return _zeros(self.rows.bit_length())[: self.rows]
+        return self.raw_cell
+
+    def sum_by_group(self, values: Floats) -> Floats:
+        """From a value for each row to their sum in each group."""
+        return self.cells.totals(add_by(self.cell, values, len(self.cells)))
 
     def score(self, model: int) -> Floats:
         return floats(self.raw_scores[model])
@@ -59,7 +70,7 @@ class Block(Struct, frozen=True, kw_only=True):
         return floats(self.raw_weights)
 
     def given_weights(self) -> Floats | None:
-        """For a kernel that is worth compiling apart for unweighted rows, to read a column less."""
+        """The weights, or None if there are none, so that a kernel can read one column less."""
         return None if self.raw_weights is None else self.weights()
 
     def extra(self, name: str) -> Floats:
@@ -72,7 +83,7 @@ class Block(Struct, frozen=True, kw_only=True):
     @property
     def nbytes(self) -> int:
         """Roughly the memory that the block's columns take."""
-        pieces = [*self.numeric_pieces(), *self.attributes, self.cell, self.cells.codes]
+        pieces = [*self.numeric_pieces(), *self.attributes, self.raw_cell, self.cells.codes]
         return sum(map(_bytes_in, pieces))
 
     def replace(self, **fields: Any) -> Self:
@@ -100,7 +111,7 @@ class Block(Struct, frozen=True, kw_only=True):
             (piece[rows] for piece in self.numeric_pieces()),
             rows=len(rows),
             attributes=tuple(piece[rows] for piece in self.attributes),
-            cell=None if self.cell is None else self.cell[rows],
+            raw_cell=None if self.raw_cell is None else self.raw_cell[rows],
         )
 
 
@@ -134,3 +145,8 @@ def _bytes_in(piece: Piece) -> int:
 @lru_cache
 def _ones(bits: int) -> Floats:
     return floats(np.ones(1 << bits))
+
+
+@lru_cache
+def _zeros(bits: int) -> Index:
+    return np.zeros(1 << bits, np.int32)

@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from concilia.engine.kernels import Floats, floats, kernel
+from concilia.engine.kernels import Floats, Ints, floats, kernel
 
 Codes = NDArray[np.int16]
 Index = NDArray[np.int32]
@@ -37,15 +37,27 @@ class Cells:
 
     codes: Codes  # (attributes, cells): the level of each cell in each attribute.
     layout: Layout
-    NONE: ClassVar["Cells"]
+    EVERYONE: ClassVar["Cells"]  # Without group columns: one cell, in the one group.
 
     def __len__(self) -> int:
         return self.codes.shape[1]
 
+    def with_layout(self, layout: Layout) -> "Cells":
+        return Cells(self.codes, layout)
+
+    def without_layout(self) -> "Cells":
+        """For storing: a layout can be larger than the cells, and is the same in every block."""
+        return self.with_layout(Cells.EVERYONE.layout)
+
+    def take(self, cells: Ints) -> "Cells":
+        return Cells(self.codes.take(cells, axis=1), self.layout)
+
     def totals(self, by_cell: Floats) -> Floats:
         """Add up (cells,) or (m, cells) values by group, to (groups,) or (m, groups)."""
         by_group = np.zeros((len(np.atleast_2d(by_cell)), self.layout.groups + 1))
-        _add_to_groups(*self._arguments(), self._room(), floats(np.atleast_2d(by_cell)), by_group)
+        _add_to_groups(
+            *self._arguments(), self._scratch(), floats(np.atleast_2d(by_cell)), by_group
+        )
         return by_group[:, :-1].reshape(*by_cell.shape[:-1], -1)
 
     def effects(self, by_group: Floats) -> Floats:
@@ -54,7 +66,7 @@ class Cells:
         padded = np.zeros((len(values), self.layout.groups + 1))
         padded[:, :-1] = values
         by_cell = np.zeros((len(values), len(self)))
-        _add_to_cells(*self._arguments(), self._room(), padded, by_cell)
+        _add_to_cells(*self._arguments(), self._scratch(), padded, by_cell)
         return by_cell.reshape(*by_group.shape[:-1], len(self))
 
     def members(self) -> Index:
@@ -68,12 +80,12 @@ class Cells:
         """Which cells lie in one group."""
         slot = np.argmax(self.layout.group_of_slot == group)
         term = int(np.searchsorted(self.layout.offsets, slot, side="right")) - 1
-        groups = self._room()
+        groups = self._scratch()
         _find_groups(*self._arguments(), term, groups)
         return groups == group
 
-    def _room(self) -> Index:
-        """For one term's group of each cell."""
+    def _scratch(self) -> Index:
+        """An array in which the kernels note each cell's group in one term."""
         return np.empty(len(self), np.int32)
 
     def _arguments(self) -> tuple[Codes, Index, Index, Index, Index]:
@@ -81,8 +93,10 @@ class Cells:
         return self.codes, layout.attributes, layout.strides, layout.offsets, layout.group_of_slot
 
 
-_EMPTY = np.zeros((0, 0), np.int32)
-Cells.NONE = Cells(np.zeros((0, 0), np.int16), Layout(_EMPTY, _EMPTY, _EMPTY, _EMPTY, 0))
+Cells.EVERYONE = Cells(
+    np.zeros((1, 1), np.int16),
+    Layout(*np.zeros((2, 1, 0), np.int32), np.arange(2, dtype=np.int32), np.zeros(1, np.int32), 1),  # type: ignore[call-arg]
+)
 
 
 @kernel

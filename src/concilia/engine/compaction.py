@@ -12,11 +12,11 @@ from concilia.engine.kernels import Floats, floats, kernel
 
 Rows = NDArray[np.uint32]
 
-_LARGEST_SLAB = 1 << 22  # Floats.
+_LARGEST_BUFFER = 1 << 22  # Floats.
 
 
 class Compactor:
-    """Cuts its copies from slabs that grow as they fill.
+    """Cuts its copies from buffers that grow as they fill.
 
     The system backs large allocations with huge pages. Block-sized ones fault page by page,
     which takes longer than the copy itself.
@@ -39,7 +39,7 @@ class Compactor:
         size = (count * dtype.itemsize + 7) // 8
         with self._lock:
             if len(self._free) < size:
-                self._free = np.empty(max(size, min(self._used // 2, _LARGEST_SLAB)))
+                self._free = np.empty(max(size, min(self._used // 2, _LARGEST_BUFFER)))
             taken, self._free = self._free[:size], self._free[size:]
             self._used += size
         return taken.view(dtype)[:count]

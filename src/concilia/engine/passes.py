@@ -84,7 +84,7 @@ class LocalBlocks(Blocks):
 
 def block_rows(models: int) -> int:
     """Rows to a block: fewer when there are many models. Never depends on the threads."""
-    return max(1, BLOCK_ROWS // 64, min(BLOCK_ROWS, 3 * BLOCK_ROWS // models))
+    return max(1, BLOCK_ROWS // 64, min(BLOCK_ROWS, 3 * BLOCK_ROWS // max(models, 1)))
 
 
 def merge_small(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -92,7 +92,7 @@ def merge_small(blocks: Iterable[Block]) -> Iterator[Block]:
     waiting: list[Block] = []
     rows = 0
     for block in blocks:
-        thin = block.cell is None and not block.attributes
+        thin = block.raw_cell is None and not block.attributes
         thin = thin and 8 * block.rows < block_rows(len(block.raw_scores))
         if waiting and (not thin or rows >= block_rows(len(block.raw_scores)) // 2):
             yield join(waiting) if len(waiting) > 1 else waiting[0]

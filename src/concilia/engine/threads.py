@@ -40,7 +40,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
         return True
 
     def run_all() -> None:
-        # It may leave just as an item arrives. Nothing is lost: `oldest` runs what no helper does.
+        # A thread may return just as an item arrives. `oldest` then runs that item itself.
         while run_one():
             pass
 

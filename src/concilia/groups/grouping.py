@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from concilia.engine.block import Block
 from concilia.engine.cells import Cells, Layout
-from concilia.engine.kernels import Floats, add_by
+from concilia.engine.kernels import Floats, Ints
 from concilia.engine.passes import Blocks
 from concilia.errors import InputError
 from concilia.groups.attributes import MOST_GROUPS, Attribute
@@ -19,39 +19,41 @@ from concilia.groups.factors import Factor, multipliers, number_keys
 _MOST_SLOTS = 1 << 24
 
 
+class Group(Struct, frozen=True, gc=False):
+    name: str
+    where: dict[str, int]  # The level that a member has in each of these attributes.
+
+
 class Grouping(Struct, frozen=True, dict=True):
     """The groups that had rows in a fit, term by term. Group 0 is everyone."""
 
-    attributes: tuple[Attribute, ...]
-    depth: int
-    names: tuple[str, ...]
-    slots: tuple[int, ...]
+    attributes: tuple[Attribute, ...] = ()
+    depth: int = 0
+    groups: tuple[Group, ...] = (Group("everyone", {}),)
 
     def __post_init__(self) -> None:
-        slots = np.array(self.slots)
-        in_order = len(slots) and slots[0] == 0 and (np.diff(slots) > 0).all()
-        if not in_order or len(self.names) != len(slots) or slots[-1] >= self._slots.groups:
-            raise ValueError("the groups do not match their attributes")
+        if self._slots[:1].tolist() != [0] or (np.diff(self._slots) <= 0).any():
+            raise ValueError("the groups are not in order")
 
     @cached_property
-    def _slots(self) -> Layout:
-        return _every_slot(self.attributes, self.depth)
+    def names(self) -> tuple[str, ...]:
+        return tuple(group.name for group in self.groups)
 
     @cached_property
     def layout(self) -> Layout:
-        every = self._slots
-        group_of_slot = np.full(every.groups, len(self.slots), np.int32)
-        group_of_slot[list(self.slots)] = np.arange(len(self.slots))
+        every = self._every_slot
+        group_of_slot = np.full(every.groups, len(self.groups), np.int32)
+        group_of_slot[self._slots] = np.arange(len(self.groups))
         return Layout(
-            every.attributes, every.strides, every.offsets, group_of_slot, len(self.slots)
+            every.attributes, every.strides, every.offsets, group_of_slot, len(self.groups)
         )
 
     @cached_property
-    def term_of_group(self) -> np.ndarray:
-        return np.searchsorted(self.layout.offsets, self.slots, side="right") - 1
+    def term_of_group(self) -> Ints:
+        return np.searchsorted(self.layout.offsets, self._slots, side="right") - 1
 
     @cached_property
-    def order_of_group(self) -> np.ndarray:
+    def order_of_group(self) -> Ints:
         """How many attributes define each group: 0 for everyone, 2 for an intersection of two."""
         return np.count_nonzero(self.layout.strides, axis=1)[self.term_of_group]
 
@@ -59,44 +61,86 @@ class Grouping(Struct, frozen=True, dict=True):
         """The block with its rows in cells, and the rows and attributes with a level not seen."""
         placed = _place(self.attributes, self.layout, block)
         unseen, names = np.zeros(len(placed.cells), bool), []
-        for attribute, codes in zip(self.attributes, placed.cells.codes, strict=False):
+        for attribute, codes in zip(self.attributes, placed.cells.codes, strict=True):
             if (new := codes == len(attribute.levels)).any():
                 unseen |= new
                 names.append(attribute.name)
         return placed, int(np.count_nonzero(unseen[placed.cell])) if names else 0, names
 
+    @cached_property
+    def _every_slot(self) -> Layout:
+        return _every_slot(self.attributes, self.depth)
+
+    @cached_property
+    def _slots(self) -> Ints:
+        terms = {
+            frozenset(strides): (offset, strides)
+            for offset, strides in _terms(self.attributes, self._every_slot)
+        }
+        levels = {attribute.name: len(attribute.levels) for attribute in self.attributes}
+        slots = []
+        for group in self.groups:
+            slot, strides = terms.get(frozenset(group.where), (0, {}))
+            for name, level in group.where.items():
+                if not strides or not 0 <= level < levels[name]:
+                    raise ValueError("the groups do not match their attributes")
+                slot += level * strides[name]
+            slots.append(slot)
+        return np.array(slots)
+
 
 def learn_groups(
-    attributes: tuple[Attribute, ...], depth: int, blocks: Blocks, weight: float
+    attributes: tuple[Attribute, ...], depth: int, blocks: Blocks
 ) -> tuple[Grouping, Blocks, Floats]:
     """The groups, the blocks with their rows in cells, and each group's weight."""
     depth = min(depth, len(attributes))
     every = _every_slot(attributes, depth)
-    if not attributes:
-        placed = blocks.map(partial(_place, attributes, every))
-        return Grouping((), 0, ("everyone",), (0,)), placed, np.array([weight])
 
     def place_and_weigh(block: Block) -> tuple[Block, Floats]:
         placed = _place(attributes, every, block)
-        weights = placed.cells.totals(add_by(placed.cell, block.weights(), len(placed.cells)))
-        return _with_layout(Cells.NONE.layout, placed), weights
+        stored = placed.replace(cells=placed.cells.without_layout())
+        return stored, placed.sum_by_group(block.weights())
 
     placed, weights = blocks.filter(place_and_weigh)
     slots = np.flatnonzero(weights)
     if len(slots) > MOST_GROUPS:
         raise _too_many_groups(attributes, depth)
-    grouping = Grouping(attributes, depth, _names(attributes, every, slots), tuple(slots.tolist()))
+    grouping = Grouping(attributes, depth, groups_in_slots(attributes, depth, slots))
     return grouping, placed.map(partial(_with_layout, grouping.layout)), weights[slots]
 
 
+def groups_in_slots(attributes: Sequence[Attribute], depth: int, slots: Ints) -> tuple[Group, ...]:
+    every = _every_slot(attributes, depth)
+    terms = _terms(attributes, every)
+    words = {a.name: list(map(a.describe, range(len(a.levels)))) for a in attributes}
+    term_of_slot = np.searchsorted(every.offsets, slots, side="right") - 1
+    groups = []
+    for term, slot in zip(term_of_slot.tolist(), slots.tolist(), strict=True):
+        offset, strides = terms[term]
+        rest, where, parts = slot - offset, {}, []
+        for name, stride in strides.items():
+            where[name], rest = divmod(rest, stride)
+            parts.append(words[name][where[name]])
+        groups.append(Group(" and ".join(parts) or "everyone", where))
+    return tuple(groups)
+
+
+def _terms(attributes: Sequence[Attribute], layout: Layout) -> list[tuple[int, dict[str, int]]]:
+    """Each term's first slot, and the stride of each of its attributes."""
+    terms = zip(
+        layout.offsets.tolist(), layout.attributes.tolist(), layout.strides.tolist(), strict=False
+    )
+    return [
+        (offset, {attributes[c].name: s for c, s in zip(columns, strides, strict=True) if s})
+        for offset, columns, strides in terms
+    ]
+
+
 def _with_layout(layout: Layout, block: Block) -> Block:
-    return block.replace(cells=Cells(block.cells.codes, layout))
+    return block.replace(cells=block.cells.with_layout(layout))
 
 
 def _place(attributes: Sequence[Attribute], layout: Layout, block: Block) -> Block:
-    if not attributes:
-        everyone = Cells(np.zeros((1, 1), np.int16), layout)
-        return block.replace(cell=np.zeros(block.rows, np.int32), cells=everyone)
     factors: tuple[Factor, ...] = block.attributes
     levels = [attribute.encode(f) for attribute, f in zip(attributes, factors, strict=True)]
     keys = np.zeros(block.rows, np.uint64)
@@ -104,7 +148,7 @@ def _place(attributes: Sequence[Attribute], layout: Layout, block: Block) -> Blo
         keys += (level.astype(np.uint64) * multiplier).take(factor.codes)
     cell, first_rows = number_keys(keys)
     codes = [level.take(f.codes.take(first_rows)) for f, level in zip(factors, levels, strict=True)]
-    return block.replace(attributes=(), cell=cell, cells=Cells(np.array(codes), layout))
+    return block.replace(attributes=(), raw_cell=cell, cells=Cells(np.array(codes), layout))
 
 
 def _every_slot(attributes: Sequence[Attribute], depth: int) -> Layout:
@@ -126,21 +170,6 @@ def _every_slot(attributes: Sequence[Attribute], depth: int) -> Layout:
     return Layout(columns, strides, offsets, np.arange(sum(counts), dtype=np.int32), sum(counts))
 
 
-def _names(attributes: Sequence[Attribute], layout: Layout, slots: np.ndarray) -> tuple[str, ...]:
-    said = [list(map(a.describe, range(len(a.levels)))) for a in attributes]
-    terms = np.searchsorted(layout.offsets, slots, side="right") - 1
-    columns, strides = layout.attributes.tolist(), layout.strides.tolist()
-    names = []
-    for term, rest in zip(terms.tolist(), (slots - layout.offsets[terms]).tolist(), strict=True):
-        parts = []
-        for column, stride in zip(columns[term], strides[term], strict=True):
-            if stride:
-                level, rest = divmod(rest, stride)
-                parts.append(said[column][level])
-        names.append(" and ".join(parts) or "everyone")
-    return tuple(names)
-
-
 def _too_many_groups(attributes: Sequence[Attribute], depth: int) -> InputError:
     widest = max(attributes, key=lambda attribute: len(attribute.levels))
     return InputError(
@@ -148,3 +177,6 @@ def _too_many_groups(attributes: Sequence[Attribute], depth: int) -> InputError:
         f"({widest.name!r} has {len(widest.levels):,} levels). Use fewer columns or levels, "
         "or a lower depth."
     )
+
+
+EVERYONE = Grouping()

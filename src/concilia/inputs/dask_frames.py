@@ -34,7 +34,7 @@ def dask_table(roles: Roles, columns: Sequence[LazyColumn]) -> Table:
         raise InputError(f"The Dask inputs cannot be read side by side: {error}") from error
     cut = delayed(partial(_cut, roles))
     partitions = [cut(*pair) for pair in zip(fused.to_delayed(), starts, strict=False)]
-    return Table(roles, DaskBlocks(partitions), deliver=partial(_lazy_outputs, roles, frame))
+    return Table(roles, DaskBlocks(partitions), lazy_result=partial(_lazy_outputs, roles, frame))
 
 
 def _cut(roles: Roles, partition: pd.DataFrame, start: int) -> list[Block]:
@@ -53,4 +53,4 @@ def _lazy_outputs(roles: Roles, frame: dd.DataFrame, wanted: Outputs) -> Any:
 
     rows = frame.assign(row=1)["row"].cumsum() - 1 if wanted.by_position else 0
     result = frame.assign(row=rows).map_partitions(outputs, meta=dict.fromkeys(names, "float64"))
-    return result[names[0]] if len(names) == 1 else result
+    return result[names[0]] if wanted.is_vector else result

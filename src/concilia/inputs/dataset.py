@@ -1,10 +1,9 @@
 """A table that has passed every rule for input, with what the checks learnt about it."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -13,28 +12,21 @@ from concilia.engine.kernels import Floats
 from concilia.engine.passes import Blocks
 from concilia.errors import InputError
 from concilia.groups.attributes import Attribute, learn_attribute
-from concilia.groups.grouping import Grouping, learn_groups
+from concilia.groups.grouping import EVERYONE, Grouping, learn_groups
 from concilia.inputs.refusals import (
-    judge_bounds,
-    judge_not_classes,
-    judge_roles,
-    judge_values,
+    check_not_classes,
+    check_roles,
+    check_values,
+    check_within_bounds,
     refuse_classes,
 )
-from concilia.inputs.schema import Inputs
+from concilia.inputs.schema import Inputs, Target
 from concilia.inputs.settings import check_bounds, check_whole
-from concilia.inputs.survey import Survey, as_numbers, in_numbers, survey_block, survey_of
+from concilia.inputs.survey import Survey, in_numbers, survey_block
 from concilia.inputs.table import Roles, Table
 from concilia.stats.bounds import Bounds
 from concilia.stats.moments import Moments
 from concilia.stats.ranges import Ranges, Span
-
-# What the scores estimate. Only scores of a mean are probabilities when the labels are binary.
-Target = Literal["mean", "quantile", "effect"]
-
-# A `filter` kernel that rides along with the survey, to spare its own pass over the input. It gets
-# the block, the same `in_floats`, and what was seen, or None if some values will be refused.
-Rider = Callable[[Block, Block, Survey | None], tuple[Block, Any]]
 
 
 @dataclass(frozen=True)
@@ -48,9 +40,8 @@ class Dataset:
     score_ranges: Ranges
     label_span: Span
     weighted: bool
-    group_weights: Floats = field(default_factory=lambda: np.empty(0))
-    notes: tuple[str, ...] = ()
-    ridden: tuple[Blocks, Any] | None = None  # What the rider stored and summed.
+    group_weights: Floats
+    notes: tuple[str, ...]
 
     @property
     def weight(self) -> float:
@@ -58,8 +49,11 @@ class Dataset:
 
     @property
     def grouping(self) -> Grouping:
-        assert self.inputs.grouping is not None, "checked without a depth"
         return self.inputs.grouping
+
+    @property
+    def group_shares(self) -> Floats:
+        return self.group_weights / self.weight
 
 
 def check(
@@ -70,41 +64,37 @@ def check(
     target: Target = "mean",
     bounds: Any = None,
     pos_label: Any = None,
-    depth: int | None = None,
-    rider: Rider | None = None,
+    depth: int = 1,
+    survey: Survey | None = None,
 ) -> Dataset:
-    """Apply the rules for input. `models` gives the fewest and the most model columns.
+    """Apply the rules for input, and learn the groups up to a `depth`.
 
-    With a `depth` the groups are learnt and every block has cells, even with no group column.
+    `models` gives the fewest and the most model columns. A caller that has taken the `survey` of a
+    table without groups, in a pass of its own, saves the pass here.
     """
-    table = table.without_groups() if depth is None else table
-    roles = table.roles
-    judge_roles(table, models, labelled)
+    roles, depth = table.roles, check_whole("depth", depth, 1)
+    check_roles(table, models, labelled)
     given = check_bounds(bounds)
-    blocks, survey, ridden = _survey(table, pos_label, rider)
+    blocks, survey = _surveyed(table, pos_label, survey)
     if not 1e-30 < survey.labels.weight < 1e30:  # Powers would overflow, and only ratios count.
         heaviest = survey.ranges.high[len(roles.models) + (roles.label is not None)]
-        rescaled = table.with_roles(partial(_rescaled, heaviest))
-        blocks, survey, ridden = _survey(rescaled, pos_label, rider)
+        blocks, survey = _surveyed(table.with_roles(partial(_rescaled, heaviest)), pos_label)
     scores = survey.ranges[: len(roles.models)]
     if target == "mean":
-        judge_not_classes(roles.models, scores, survey.rows, survey.complements)
+        check_not_classes(roles.models, scores, survey.rows, survey.complements)
     span, probabilities = _kind_of_labels(table, survey, target, given)
     limits = Bounds(0.0, 1.0) if probabilities else given or Bounds()
-    bounded = len(roles.models) + (roles.label is not None and target != "effect")
-    judge_bounds(table, survey.ranges[:bounded], limits, pos_label)
+    bounded = len(roles.models) + (roles.label is not None and target != "difference")
+    check_within_bounds(table, survey.ranges[:bounded], limits, pos_label)
 
-    grouping, group_weights = None, np.empty(0)
-    notes: tuple[str, ...] = ()
-    if depth is not None:
-        attributes, notes = _attributes(roles, survey, blocks)
-        grouping, blocks, group_weights = learn_groups(
-            attributes, check_whole("depth", depth, 1), blocks, survey.labels.weight
-        )
+    attributes, notes = _attributes(roles, survey, blocks)
+    grouping, group_weights = EVERYONE, np.array([survey.labels.weight])
+    if attributes:
+        grouping, blocks, group_weights = learn_groups(attributes, depth, blocks)
     return Dataset(
         blocks=blocks,
         inputs=Inputs(
-            roles.models, roles.named, limits, grouping, roles.attributes_named, target == "mean"
+            roles.models, roles.models_named, limits, target, grouping, roles.attributes_named
         ),
         rows=survey.rows,
         labels=survey.labels,
@@ -115,8 +105,23 @@ def check(
         weighted=roles.weight is not None,
         group_weights=group_weights,
         notes=notes,
-        ridden=ridden,
     )
+
+
+def _surveyed(table: Table, pos_label: Any, survey: Survey | None = None) -> tuple[Blocks, Survey]:
+    """The blocks in numbers and factors, and their survey, once no value is refused."""
+    roles, blocks = table.roles, in_numbers(table, pos_label).blocks
+    look = partial(survey_block, roles, pos_label)
+    if roles.attributes:  # Hashing text is the slowest step, so its result is stored.
+        blocks, survey = table.blocks.filter(look)
+    elif survey is None:
+        survey = table.blocks.sum(lambda raw: look(raw)[1])
+    if survey is None:
+        raise InputError("The input is empty: it has no rows.")
+    check_values(table, survey, pos_label)
+    if survey.classes and not roles.attributes:
+        blocks = blocks.stored()
+    return blocks, survey
 
 
 def _kind_of_labels(
@@ -145,36 +150,6 @@ def _attributes(
         learn_attribute(name, tally, blocks, at, survey.rows) for at, (name, tally) in columns
     ]
     return tuple(one for one, _ in learnt), tuple(note for _, notes in learnt for note in notes)
-
-
-def _survey(table: Table, pos_label: Any, rider: Rider | None) -> tuple[Blocks, Survey, Any]:
-    roles, blocks, ridden = table.roles, in_numbers(table, pos_label).blocks, None
-    look = partial(survey_block, roles, pos_label)
-    if roles.attributes:  # Hashing text is the dearest step, so its result is stored.
-        blocks, survey = table.blocks.filter(look)
-    elif rider is None:
-        survey = table.blocks.sum(lambda raw: look(raw)[1])
-    else:
-        stored, both = table.blocks.filter(partial(_ride, rider, roles, pos_label))
-        survey, sums = both or (None, None)
-        ridden = stored, sums
-    if survey is None:
-        raise InputError("The input is empty: it has no rows.")
-    judge_values(table, survey, pos_label)
-    if survey.classes and not roles.attributes:
-        blocks = blocks.stored()
-    return blocks, survey, ridden
-
-
-def _ride(
-    rider: Rider, roles: Roles, pos_label: Any, raw: Block
-) -> tuple[Block, tuple[Survey | None, Any]]:
-    block, classes = as_numbers(roles, pos_label, raw)
-    converted = block.in_floats()
-    survey = survey_of(roles, converted, classes)
-    finite = survey is not None and not survey.ranges.outside(-np.inf, np.inf)
-    stored, sums = rider(block, converted, survey if finite else None)
-    return stored, (survey, sums)
 
 
 def _scale(bounds: Bounds, labels: Moments | None, blocks: Blocks) -> float:

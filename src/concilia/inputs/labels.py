@@ -40,7 +40,7 @@ def decode(piece: Piece, pos_label: Any = None) -> tuple[Piece, list[str]]:
     return np.array(numbers, np.float32)[factor.codes], found[: _MOST_SHOWN + 1]
 
 
-def judge_classes(name: str, found: Collection[str], pos_label: Any) -> None:
+def check_classes(name: str, found: Collection[str], pos_label: Any) -> None:
     classes = sorted(set(found))
     shown = listing(classes[:_MOST_SHOWN]) + (", ..." if classes[_MOST_SHOWN:] else "")
     if len({_BINARY.get(value, value) for value in classes}) > 2:

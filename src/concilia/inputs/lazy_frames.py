@@ -23,7 +23,7 @@ def stream_table(roles: Roles, columns: Sequence[LazyColumn]) -> Table:
     joined = pl.concat(parts, how="horizontal")
     frame = joined.select(map(str, range(len(columns))))
     blocks = StreamBlocks(_Batches(frame, block_rows(len(roles.models))), partial(_load, roles))
-    return Table(roles, blocks, deliver=partial(_lazy_outputs, roles, frame))
+    return Table(roles, blocks, lazy_result=partial(_lazy_outputs, roles, frame))
 
 
 @dataclass(frozen=True)

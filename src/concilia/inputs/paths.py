@@ -16,7 +16,7 @@ def read_path(
     """The frame, and the other arguments with their names spelt as the frame spells them."""
     named = {role: value for role, value in single.items() if isinstance(value, str)}
     lists = {role: [v] if isinstance(v, str) else v for role, v in several.items() if _is_names(v)}
-    models = list(like.models) if like is not None and like.named else []
+    models = list(like.models) if like is not None and like.models_named else []
     if like is not None and several["group"] is None:
         lists["group"] = list(like.attributes)
     typed = [name for names in lists.values() for name in names]

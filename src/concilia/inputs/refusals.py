@@ -9,7 +9,7 @@ import numpy as np
 from concilia.engine.block import Block
 from concilia.engine.kernels import Floats, floats
 from concilia.errors import InputError, listing
-from concilia.inputs.labels import NAME_THE_POSITIVE, ONLY_TWO_KINDS, judge_classes
+from concilia.inputs.labels import NAME_THE_POSITIVE, ONLY_TWO_KINDS, check_classes
 from concilia.inputs.survey import Complements, Survey, as_numbers, numeric_names
 from concilia.inputs.table import Table
 from concilia.stats.bounds import Bounds
@@ -17,19 +17,21 @@ from concilia.stats.moments import Moments
 from concilia.stats.ranges import Ranges, Span
 
 
-def judge_finite(table: Table, ranges: Ranges, pos_label: Any = None) -> None:
+def check_finite(table: Table, ranges: Ranges, pos_label: Any = None) -> None:
     for column in ranges.outside(-np.inf, np.inf)[:1]:
         what = "missing, NaN or infinite"
         raise InputError(bad_rows(table, column, lambda v: ~np.isfinite(v), what, pos_label))
 
 
-def judge_size(table: Table, ranges: Ranges, largest: float, pos_label: Any = None) -> None:
+def check_size(table: Table, ranges: Ranges, largest: float, pos_label: Any = None) -> None:
     for column in ranges.outside(-largest, largest)[:1]:
         found = bad_rows(table, column, lambda v: abs(v) > largest, "huge", pos_label)
         raise InputError(f"{found} The limit is {largest:g}: use a larger unit.")
 
 
-def judge_bounds(table: Table, ranges: Ranges, bounds: Bounds, pos_label: Any = None) -> None:
+def check_within_bounds(
+    table: Table, ranges: Ranges, bounds: Bounds, pos_label: Any = None
+) -> None:
     def is_outside(values: Floats) -> Any:
         return (values < bounds.low) | (values > bounds.high)
 
@@ -42,7 +44,7 @@ def judge_bounds(table: Table, ranges: Ranges, bounds: Bounds, pos_label: Any = 
         raise InputError(f"{bad_rows(table, column, is_outside, 'out-of-range', pos_label)} {rule}")
 
 
-def judge_roles(table: Table, models: tuple[int, int | None], labelled: bool) -> None:
+def check_roles(table: Table, models: tuple[int, int | None], labelled: bool) -> None:
     count, (fewest, most) = len(table.roles.models), models
     if labelled and table.roles.label is None:
         raise InputError("The labels `y` are needed.")
@@ -54,14 +56,14 @@ def judge_roles(table: Table, models: tuple[int, int | None], labelled: bool) ->
         raise InputError(excess + hint if most == 1 else excess)
 
 
-def judge_values(table: Table, survey: Survey, pos_label: Any) -> None:
+def check_values(table: Table, survey: Survey, pos_label: Any) -> None:
     roles, ranges = table.roles, survey.ranges
     count = len(roles.models)
     if roles.label is not None:
-        judge_classes(roles.label, survey.classes, pos_label)
-    judge_finite(table, ranges, pos_label)
+        check_classes(roles.label, survey.classes, pos_label)
+    check_finite(table, ranges, pos_label)
     column = count + (roles.label is not None)
-    judge_size(table, ranges[:column], 1e100, pos_label)  # Weighted squares are summed.
+    check_size(table, ranges[:column], 1e100, pos_label)  # Weighted squares are summed.
     if roles.weight is not None:
         if ranges.low[column] < 0:
             raise InputError(bad_rows(table, column, lambda v: v < 0, "negative weight", pos_label))
@@ -69,7 +71,7 @@ def judge_values(table: Table, survey: Survey, pos_label: Any) -> None:
             raise InputError(f"Every weight in {roles.weight!r} is zero.")
 
 
-def judge_not_classes(
+def check_not_classes(
     names: Sequence[str], scores: Ranges, rows: int, complements: Complements
 ) -> None:
     for start, stop in sorted(complements.runs):

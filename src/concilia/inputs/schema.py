@@ -1,19 +1,24 @@
 """What a fitted model remembers of its input, to read new rows in the same way."""
 
+from typing import Literal
+
 from msgspec import Struct
 
-from concilia.groups.grouping import Grouping
+from concilia.groups.grouping import EVERYONE, Grouping
 from concilia.stats.bounds import Bounds
+
+# What the scores estimate: the label's mean, one of its quantiles, or a difference of two means.
+Target = Literal["mean", "quantile", "difference"]
 
 
 class Inputs(Struct, frozen=True):
     models: tuple[str, ...]
-    named: bool
+    models_named: bool  # Whether the caller chose the names.
     bounds: Bounds
-    grouping: Grouping | None = None
+    target: Target = "mean"
+    grouping: Grouping = EVERYONE
     attributes_named: bool = False
-    of_a_mean: bool = True  # False for bounds and effects, whose columns may well sum to one.
 
     @property
     def attributes(self) -> tuple[str, ...]:
-        return tuple(a.name for a in self.grouping.attributes) if self.grouping else ()
+        return tuple(attribute.name for attribute in self.grouping.attributes)

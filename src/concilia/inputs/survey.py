@@ -1,4 +1,4 @@
-"""The one look at every value that precedes any other work: ranges, moments and levels."""
+"""The first pass over the input, which finds each column's range, moments and levels."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -71,7 +71,7 @@ def as_numbers(roles: Roles, pos_label: Any, block: Block) -> tuple[Block, list[
 
 
 def in_numbers(table: Table, pos_label: Any) -> Table:
-    """The table `as_numbers`, for one whose classes were or will be judged elsewhere."""
+    """The table `as_numbers`, for one whose classes were or will be checked elsewhere."""
     roles = table.roles
     return replace(table, blocks=table.blocks.map(lambda raw: as_numbers(roles, pos_label, raw)[0]))
 
@@ -90,7 +90,10 @@ def survey_of(roles: Roles, block: Block, classes: list[str]) -> Survey | None:
     labels = weights if roles.label is None else block.labels()
     columns = score_columns(block)
     complements = Complements.of(columns)
-    columns += [labels] * (roles.label is not None) + [weights] * (roles.weight is not None)
+    if roles.label is not None:
+        columns.append(labels)
+    if roles.weight is not None:
+        columns.append(weights)
     columns += [block.extra(role) for role in roles.extras]
     return Survey(
         block.rows,

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -24,14 +24,10 @@ from concilia.inputs.columns import (
     piece_of,
 )
 from concilia.inputs.schema import Inputs
-from concilia.inputs.settings import check_whole
 
 MOST_MODELS = 1_000
+PREDICTION = "prediction"  # The name of an output that stands alone, as a vector.
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")  # After a trip through Arrow or CSV.
-NUISANCES_NEED_MEMORY = (
-    "Fitting nuisance models needs the rows in memory. For a larger input, give the propensity, "
-    "and if you have them mu0 and mu1, as columns, and no covariates."
-)
 
 
 class Outputs(NamedTuple):
@@ -41,19 +37,23 @@ class Outputs(NamedTuple):
     compute: Callable[[Block], Floats]  # A block's (outputs, rows) array.
     by_position: bool  # Whether it reads `block.start`, which a cluster has to count.
 
+    @property
+    def is_vector(self) -> bool:
+        return tuple(self.names) == (PREDICTION,)
+
 
 @dataclass(frozen=True)
 class Roles:
     """The name of each column, by what it is for."""
 
     models: tuple[str, ...]
-    named: bool
+    models_named: bool
     label: str | None
     weight: str | None
     extras: dict[str, str]
     attributes: tuple[str, ...]
     attributes_named: bool
-    learnt: tuple[Attribute, ...] = ()  # To be used as they are, so that parts share their cuts.
+    learnt: tuple[Attribute, ...] = ()  # An earlier fit's, so that parts of a table share its cuts.
     first_row: int = 0  # Where errors start counting.
 
     def for_scores(self) -> "Roles":
@@ -88,15 +88,8 @@ class Table:
     roles: Roles
     blocks: Blocks
     rows: int | None = None  # Known beforehand only in memory.
-    deliver: Callable[[Outputs], Any] | None = (
-        None  # For inputs whose predictions should stay lazy.
-    )
-    covariates: Columns | None = None  # Whole, because they go to scikit-learn and not to kernels.
-
-    def depth_for(self, depth: int) -> int | None:
-        """For `check`: no depth without group columns, so that no cells are made."""
-        depth = check_whole("depth", depth, 1)
-        return depth if self.roles.attributes else None
+    lazy_result: Callable[[Outputs], Any] | None = None  # For a LazyFrame or Dask input.
+    covariates: Columns | None = None  # Whole columns, for scikit-learn and not for kernels.
 
     def without_groups(self) -> "Table":
         if not self.roles.attributes:
@@ -116,15 +109,15 @@ def bind(
     groups: Any = None,
     covariates: Any = None,
     extras: Mapping[str, Any] | None = None,
+    observed: Collection[str] = (),
     like: Inputs | None = None,
 ) -> Table:
     """Line up the arguments of a call. With `like`, pick the columns that that fit used.
 
     An argument other than `P` may name a column of `P` (`groups` and `covariates`: a list of
-    them), which then is no model. `P` may be the path of a file. A `Table` is returned as it is.
+    them), which then is no model. `P` may be the path of a file. `observed` names the
+    `extras` that, like the label, may be neither a model nor a group column.
     """
-    if isinstance(P, Table):
-        return P
     single = {"label": y, "weight": sample_weight, **(extras or {})}
     single = {role: value for role, value in single.items() if value is not None}
     several = {"group": groups, "covariate": covariates}
@@ -146,10 +139,10 @@ def bind(
     )
     attributes = given["group"]
     if like is not None:
-        models = models.like_the_fit(like.models, like.named, "model")
+        models = models.like_the_fit(like.models, like.models_named, "model")
         attributes = _attributes_like(like, attributes, frame)
-    _judge_models(models)
-    for role in {"label", "treatment"} & given.keys():
+    _check_model_count(models)
+    for role in {"label", *observed} & given.keys():
         _refuse_leak(role, given[role], {"model": models, "group": attributes})
         if not isinstance(P, Mapping):  # There, each model was chosen by name.
             _refuse_same_column(role, given[role].vectors[0], models)
@@ -176,7 +169,7 @@ def _names(value: Any, frame: Columns) -> list[str]:
     return [] if is_data else list(dict.fromkeys(value))
 
 
-def _judge_models(models: Columns) -> None:
+def _check_model_count(models: Columns) -> None:
     if not 1 <= len(models.names) <= MOST_MODELS:
         raise InputError(
             f"The input has {len(models.names):,} model columns; 1 to {MOST_MODELS:,} are handled. "
@@ -221,7 +214,7 @@ def _table(roles: Roles, arguments: list[Columns], covariates: Columns | None) -
     kinds = {type(v.frame) if isinstance(v, LazyColumn) else None for v in vectors}
     in_memory = not any(isinstance(v, LazyColumn) for v in (covariates or NO_COLUMNS).vectors)
     if covariates is not None and not (in_memory and kinds == {None}):
-        raise InputError(NUISANCES_NEED_MEMORY)
+        raise InputError("With `covariates`, every column must be in memory.")
     if len(kinds) > 1:
         raise InputError("Pass every column the same way: in memory, as LazyFrames or with Dask.")
     if kinds == {pl.LazyFrame}:

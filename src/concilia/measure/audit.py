@@ -13,10 +13,10 @@ from concilia.engine.kernels import Floats
 from concilia.errors import InputError
 from concilia.inputs.dataset import Dataset, check
 from concilia.inputs.settings import check_number
-from concilia.inputs.table import bind
+from concilia.inputs.table import Table, bind
+from concilia.measure.error_sums import ErrorSums, by_group, by_range
 from concilia.measure.margins import binary_interval, real_interval
-from concilia.measure.residuals import Residuals, by_group, by_range
-from concilia.measure.results import as_builtins, group_names
+from concilia.measure.results import as_builtins
 from concilia.model.estimator import Result
 from concilia.stats.quantiles import quantiles
 from concilia.stats.ranges import Span
@@ -63,7 +63,7 @@ class Audit(Result):
 class Findings(NamedTuple):
     """One value for each group, or for each score range of each group."""
 
-    sums: Residuals
+    sums: ErrorSums
     predicted: Floats
     observed: Floats
     error: Floats
@@ -103,15 +103,38 @@ def audit(
     A group is flagged when its interval excludes zero. The intervals hold for all groups at once,
     so on independent rows a true model gets any flag with a chance of at most 1 − `confidence`.
 
+    >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> region = rng.choice(["north", "south", "west"], 3000, p=[0.45, 0.45, 0.1])
     >>> y = rng.random(3000) < np.where(region == "west", 0.45, 0.3)
     >>> audit(np.full(3000, 0.3), y, {"region": region}).flagged[0]
     'region = west'
     """
+    return audit_of(
+        bind(f, y, sample_weight=sample_weight, groups=groups),
+        quantile=quantile,
+        coverage=coverage,
+        calibration=calibration,
+        depth=depth,
+        confidence=confidence,
+        pos_label=pos_label,
+        bounds=bounds,
+    )
+
+
+def audit_of(
+    table: Table,
+    *,
+    quantile: float | None = None,
+    coverage: float | None = None,
+    calibration: bool = False,
+    depth: int = 2,
+    confidence: float = 0.95,
+    pos_label: Any = None,
+    bounds: Any = None,
+) -> Audit:
     kind, level = _kind(quantile, coverage, calibration)
     confidence = check_number("confidence", confidence, 0, 1)
-    table = bind(f, y, sample_weight=sample_weight, groups=groups)
     if kind == "coverage" and len(table.roles.models) != 2:
         raise InputError(
             "An audit of coverage needs two columns, the lower and the upper bound; "
@@ -123,9 +146,9 @@ def audit(
         target="mean" if level is None else "quantile",
         bounds=bounds,
         pos_label=pos_label,
-        depth=table.depth_for(depth),
+        depth=depth,
     )
-    names = pl.Series("group", group_names(data))
+    names = pl.Series("group", data.grouping.names)
     tail = (1 - confidence) / (2 * len(names))  # Bonferroni, which holds however groups overlap.
     ranges = None
     if level is not None:
@@ -152,11 +175,11 @@ def _kind(quantile: Any, coverage: Any, calibration: bool) -> tuple[Kind, float 
 
 
 def _means(data: Dataset, totals: Floats, everyone: Floats, tail: float) -> Findings:
-    sums = Residuals.of(totals)
+    sums = ErrorSums.of(totals)
     if data.probabilities:
         low, high = binary_interval(sums, tail)
     else:
-        low, high = real_interval(sums, Residuals.of(everyone), tail)
+        low, high = real_interval(sums, ErrorSums.of(everyone), tail)
         low, high = low - _rounding(data), high + _rounding(data)
     return Findings(sums, sums.observed + sums.error, sums.observed, sums.error, low, high)
 
@@ -170,7 +193,7 @@ def _levels(data: Dataset, level: float, tail: float) -> Findings:
             f"The lower bound {lower!r} is above the upper bound {upper!r} in {crossed.rows:,} of "
             f"the rows, first in row {crossed.first.low:.0f} (from 0). Pass the lower bound first."
         )
-    strict, closed = map(Residuals.of, totals)
+    strict, closed = map(ErrorSums.of, totals)
     # The sums hold level − inside, so the signs and the ends change places.
     low, high = -binary_interval(strict, tail)[1], -binary_interval(closed, tail)[0]
     observed = np.clip(level, strict.observed, closed.observed)
@@ -212,7 +235,7 @@ def _calibration(data: Dataset, names: pl.Series, tail: float) -> tuple[Findings
         over_ranges = _root_mean_square(group, parts.sums.w)
         least = np.maximum(least, over_ranges(parts.least_error))
     most = over_ranges(np.maximum(-parts.low, parts.high))
-    sums = Residuals.of(whole)
+    sums = ErrorSums.of(whole)
     found = Findings(
         sums, sums.observed + sums.error, sums.observed, over_ranges(parts.error), least, most
     )

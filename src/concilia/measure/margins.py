@@ -7,7 +7,7 @@ often there, because a sample that lacks the rare large errors also understates 
 import numpy as np
 
 from concilia.engine.kernels import Floats
-from concilia.measure.residuals import Residuals
+from concilia.measure.error_sums import ErrorSums
 
 # With fewer effective rows, real-valued labels say nothing about their own spread.
 _FEWEST_FOR_A_SPREAD = 5 * (1 - 1e-9)
@@ -16,7 +16,7 @@ _FEWEST_FOR_A_SPREAD = 5 * (1 - 1e-9)
 _HIDDEN_SKEWNESS = 15.0
 
 
-def binary_interval(sums: Residuals, tail: float) -> tuple[Floats, Floats]:
+def binary_interval(sums: ErrorSums, tail: float) -> tuple[Floats, Floats]:
     """For labels of 0 and 1; each end fails with a chance of at most about `tail`.
 
     Clopper and Pearson's interval for the label's rate is tight for rare events and small groups.
@@ -41,7 +41,7 @@ def binary_interval(sums: Residuals, tail: float) -> tuple[Floats, Floats]:
     )
 
 
-def real_interval(sums: Residuals, everyone: Residuals, tail: float) -> tuple[Floats, Floats]:
+def real_interval(sums: ErrorSums, everyone: ErrorSums, tail: float) -> tuple[Floats, Floats]:
     """For real-valued labels. A group may have missed the large errors that `everyone` shows."""
     from scipy.special import stdtrit
 

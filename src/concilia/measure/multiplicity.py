@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,24 +13,18 @@ from msgspec import structs
 from concilia.engine.block import Block
 from concilia.engine.kernels import Floats, floats
 from concilia.errors import InputError, listing
+from concilia.groups.grouping import EVERYONE
 from concilia.inputs.dataset import check
-from concilia.inputs.refusals import judge_size
+from concilia.inputs.refusals import check_size
 from concilia.inputs.schema import Inputs
 from concilia.inputs.settings import check_epsilon, check_number
-from concilia.inputs.table import bind
-from concilia.measure.pairs import MOST_PAIR_SUMS, Comparison
-from concilia.measure.results import as_builtins, group_names
-from concilia.measure.spread import BINS, Contested, Ruler, Spread, Totals, spread_of
+from concilia.inputs.table import Table, bind
+from concilia.measure.pairs import MOST_PAIR_SUMS, PairMeasures
+from concilia.measure.results import Summary, as_builtins
+from concilia.measure.spread import BINS, Contested, RowMeasures, Spread, Totals, spread_of
 from concilia.model.estimator import Result
 from concilia.model.replay import replay
 from concilia.stats.ties import GAP_SLACK, largest_first
-
-
-class Summary(NamedTuple):
-    mean: float
-    std: float
-    min: float
-    max: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,15 +55,15 @@ class Multiplicity(Result):
     histogram: pl.DataFrame  # low, high, share: of the rows' ranges.
     notes: tuple[str, ...]
     _inputs: Inputs
-    _ruler: Ruler
+    _measures: RowMeasures
 
     def by_row(self, P: Any) -> Any:
         """Each row's `low`, `high`, `range`, `variance`, `capacity` and `flipped` (1 or 0).
 
         A polars frame, or a lazy frame of the input's kind for a LazyFrame or Dask input.
         """
-        outputs = self._ruler.outputs
-        values = replay(bind(P, like=self._inputs), self._inputs, self._ruler.fill, outputs)
+        outputs = self._measures.outputs
+        values = replay(bind(P, like=self._inputs), self._inputs, self._measures.fill, outputs)
         if isinstance(values, np.ndarray):
             return pl.DataFrame(dict(zip(outputs, values.T, strict=True)))
         return values
@@ -112,36 +106,48 @@ def multiplicity(
     (0.15, 0.25, [1, 2])
     """
     table = bind(P, sample_weight=sample_weight, groups=groups)
+    return multiplicity_of(
+        table, epsilon=epsilon, threshold=threshold, baseline=baseline, depth=depth, bounds=bounds
+    )
+
+
+def multiplicity_of(
+    table: Table,
+    *,
+    epsilon: float | None = None,
+    threshold: float | None = None,
+    baseline: str | int | None = None,
+    depth: int = 2,
+    bounds: Any = None,
+) -> Multiplicity:
     models = table.roles.models
     base = _position(baseline, models)
     threshold = None if threshold is None else check_number("threshold", threshold)
-    data = check(
-        table, models=(2, None), labelled=False, bounds=bounds, depth=table.depth_for(depth)
-    )
-    judge_size(table, data.score_ranges, 1e60)  # Fourth powers are summed.
-    ruler = Ruler(
+    data = check(table, models=(2, None), labelled=False, bounds=bounds, depth=depth)
+    check_size(table, data.score_ranges, 1e60)  # Fourth powers are summed.
+    measures = RowMeasures(
         0.5 if threshold is None and data.probabilities else threshold, data.probabilities
     )
-    epsilon, names = check_epsilon(epsilon, data.scale), group_names(data)
-    comparison = Comparison(
+    epsilon, names = check_epsilon(epsilon, data.scale), data.grouping.names
+    pair_measures = PairMeasures(
         epsilon * GAP_SLACK,
-        math.inf if ruler.threshold is None else ruler.threshold,
+        math.inf if measures.threshold is None else measures.threshold,
         base,
         by_group=math.comb(len(models), 2) * len(names) <= MOST_PAIR_SUMS,
     )
-    spread, pair_sums = data.blocks.sum(partial(_measure, ruler, comparison, data.scale))
+    spread, pair_sums = data.blocks.sum(partial(_measure, measures, pair_measures, data.scale))
 
     totals = Totals(*spread.totals)
     distance, disagreement, flips = (sums / totals.weight[: sums.shape[1]] for sums in pair_sums)
-    by_group = _by_group(names, totals, ruler, distance, disagreement, flips)
+    by_group = _by_group(names, totals, measures, distance, disagreement, flips)
     everyone, shares = by_group.row(0, named=True), disagreement[:, 0]
-    contested = _contested(spread.contested, ruler, models)
-    decides = ruler.threshold is not None
+    contested = _contested(spread.contested, measures, models)
+    decides = measures.threshold is not None
     return Multiplicity(
         models=models,
         rows=data.rows,
         epsilon=epsilon,
-        threshold=ruler.threshold,
+        threshold=measures.threshold,
         baseline=models[base],
         ambiguity=everyone["ambiguity"],
         discrepancy=everyone["discrepancy"],
@@ -156,9 +162,9 @@ def multiplicity(
         flips=pl.DataFrame({"model": models, "share": flips[:, 0]}) if decides else None,
         contested=contested,
         histogram=_histogram(spread.histogram, data.scale, contested),
-        notes=data.notes + (() if comparison.by_group else (_TOO_MANY_PAIRS,)),
-        _inputs=structs.replace(data.inputs, grouping=None),
-        _ruler=ruler,
+        notes=data.notes + (() if pair_measures.by_group else (_TOO_MANY_PAIRS,)),
+        _inputs=structs.replace(data.inputs, grouping=EVERYONE),
+        _measures=measures,
     )
 
 
@@ -168,11 +174,11 @@ _TOO_MANY_PAIRS = (
 )
 
 
-def _measure(ruler: Ruler, comparison: Comparison, scale: float, block: Block) -> Any:
+def _measure(measures: RowMeasures, pair_measures: PairMeasures, scale: float, block: Block) -> Any:
     if not block.rows:
         return None
     scores = block.scores()
-    return spread_of(ruler, scale, block, scores), comparison.sums(block, scores)
+    return spread_of(measures, scale, block, scores), pair_measures.sums(block, scores)
 
 
 def _position(baseline: Any, models: tuple[str, ...]) -> int:
@@ -190,7 +196,7 @@ def _position(baseline: Any, models: tuple[str, ...]) -> int:
 def _by_group(
     names: tuple[str, ...],
     totals: Totals,
-    ruler: Ruler,
+    measures: RowMeasures,
     distance: Floats,
     disagreement: Floats,
     flips: Floats,
@@ -208,9 +214,9 @@ def _by_group(
         "disagreement": padded(disagreement.mean(axis=0)),
         "max_disagreement": padded(disagreement.max(axis=0)),
     }
-    if ruler.probabilities:
+    if measures.probabilities:
         columns["capacity"] = totals.capacity / totals.weight
-    if ruler.threshold is not None:
+    if measures.threshold is not None:
         columns["flipped_rows"] = totals.flipped_rows.astype(np.int64)
         columns["decision_ambiguity"] = totals.flipped / totals.weight
         columns["decision_discrepancy"] = padded(flips.max(axis=0))
@@ -231,14 +237,16 @@ def _pairs(models: tuple[str, ...], distance: Floats, disagreement: Floats) -> p
     return frame[largest_first(distance)]
 
 
-def _contested(contested: Contested, ruler: Ruler, models: tuple[str, ...]) -> pl.DataFrame:
+def _contested(
+    contested: Contested, measures: RowMeasures, models: tuple[str, ...]
+) -> pl.DataFrame:
     scores, names = floats(contested.scores), pl.Series(models)
-    values = np.empty((len(ruler.outputs), len(contested.rows)))
-    ruler.fill(Block(start=0, rows=len(contested.rows), raw_scores=scores), values)
+    values = np.empty((len(measures.outputs), len(contested.rows)))
+    measures.fill(Block(start=0, rows=len(contested.rows), raw_scores=scores), values)
     return pl.DataFrame(
         {
             "row": contested.rows,
-            **dict(zip(ruler.outputs, values, strict=True)),
+            **dict(zip(measures.outputs, values, strict=True)),
             "lowest_model": names[scores.argmin(axis=0)],
             "highest_model": names[scores.argmax(axis=0)],
         }

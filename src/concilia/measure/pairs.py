@@ -8,14 +8,13 @@ import numpy as np
 from concilia.engine.block import Block
 from concilia.engine.kernels import Floats, floats, summing_kernel
 from concilia.engine.passes import add
-from concilia.measure.results import to_groups
 
 MOST_PAIR_SUMS = 2_000_000  # Pairs times groups, or pairs times the cells summed at once.
 _TILE = 1024
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PairMeasures:
     gap: float
     threshold: float
     baseline: int
@@ -26,7 +25,7 @@ class Comparison:
         each model's decisions that differ from the baseline's.
         """
         pairs = len(scores) * (len(scores) - 1) // 2
-        if self.by_group and block.cell is not None:
+        if self.by_group and block.cells.layout.groups > 1:
             sums = self._by_group(block, scores, pairs)
         else:
             sums = self._by_run(scores, block.weights(), np.array([0, block.rows]))
@@ -43,7 +42,7 @@ class Comparison:
         step = max(1, MOST_PAIR_SUMS // (8 * pairs))
         for first in range(0, len(cells), step):
             by_cell = self._by_run(scores, weights, edges[first : first + step + 1])
-            total = add(total, to_groups(block, by_cell, cells[first : first + step]))
+            total = add(total, block.cells.take(cells[first : first + step]).totals(by_cell))
         return total
 
     def _by_run(self, scores: Floats, weights: Floats, edges: np.ndarray) -> Floats:

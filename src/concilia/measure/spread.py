@@ -9,7 +9,6 @@ from concilia.engine.block import Block
 from concilia.engine.cells import Index
 from concilia.engine.kernels import Floats, kernel
 from concilia.measure.capacity import capacity
-from concilia.measure.results import cells_of, to_groups
 from concilia.stats.ranges import Span
 from concilia.stats.ties import GAP_SLACK
 
@@ -53,7 +52,7 @@ class Spread(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Ruler:
+class RowMeasures:
     """Which measures of a row there are."""
 
     threshold: float | None
@@ -61,8 +60,8 @@ class Ruler:
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        capacity = ("capacity",) * self.probabilities
-        flipped = ("flipped",) * (self.threshold is not None)
+        capacity = ("capacity",) if self.probabilities else ()
+        flipped = () if self.threshold is None else ("flipped",)
         return "low", "high", "range", "variance", *capacity, *flipped
 
     def fill(self, block: Block, out: Floats) -> None:
@@ -85,21 +84,21 @@ class Ruler:
         return values
 
 
-def spread_of(ruler: Ruler, scale: float, block: Block, scores: Floats) -> Spread:
-    (cell, cells), weights = cells_of(block), block.weights()
+def spread_of(measures: RowMeasures, scale: float, block: Block, scores: Floats) -> Spread:
+    cell, cells, weights = block.cell, len(block.cells), block.weights()
     totals, histogram = np.zeros((cells, len(Totals._fields))), np.zeros(BINS)
     ends = np.array([np.inf, -np.inf])
     widest, rows = np.zeros(MOST_CONTESTED), np.zeros(MOST_CONTESTED, np.int64)
-    threshold = np.inf if ruler.threshold is None else ruler.threshold
+    threshold = np.inf if measures.threshold is None else measures.threshold
     for start in range(0, block.rows, _PART):
         part = slice(start, min(start + _PART, block.rows))
-        values = ruler.measure(scores, start, part.stop)
+        values = measures.measure(scores, start, part.stop)
         _add_by_cell(values, weights[part], cell[part], threshold, totals)
         _add_to_histogram(values, weights[part], BINS / (scale * GAP_SLACK), histogram, ends)
         _keep_widest(values, weights[part], start, widest, rows)
     rows = rows[widest > 0]
     contested = Contested(rows + block.start, scores[:, rows])
-    return Spread(to_groups(block, totals.T), histogram, Span(*ends.tolist()), contested)
+    return Spread(block.cells.totals(totals.T), histogram, Span(*ends.tolist()), contested)
 
 
 @kernel

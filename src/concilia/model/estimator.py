@@ -2,57 +2,18 @@
 
 import inspect
 import os
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
-import numpy as np
 import polars as pl
-from msgspec import Struct
 
-from concilia.engine.block import Block
-from concilia.engine.kernels import Floats
 from concilia.errors import InputError, NotFittedError
-from concilia.inputs.schema import Inputs
 from concilia.inputs.settings import check_whole
-from concilia.inputs.table import bind
-from concilia.model.replay import compute, judge_new_rows, prepare, replay
+from concilia.inputs.table import Table, bind
+from concilia.model import replay, storage
+from concilia.model.fitted import Model, Record
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-class Step(NamedTuple):
-    """One step on the way to a prediction, and the value after it."""
-
-    description: str
-    value: float
-    output: str = "prediction"
-
-
-class Model(Struct, frozen=True, dict=True):
-    """A fitted result: tuples of numbers and names, saved as they are.
-
-    Kernels do not check indexes, so `__post_init__` must refuse fields that do not fit together.
-    """
-
-    inputs: Inputs
-
-    wary: ClassVar[bool] = False  # Whether `fill` checks the scores itself: see `Fill`.
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return ("prediction",)
-
-    def fill(self, block: Block, out: Floats) -> bool | None:
-        """Write each of the `outputs` for the block's rows into a row of `out`."""
-        raise NotImplementedError
-
-    def steps(self, row: Block) -> Iterator[Step]:
-        """For a block of one row: from an input score to each output, by the code of `fill`."""
-        raise NotImplementedError
-
-
-Fitted = TypeVar("Fitted", bound=Model)
 
 
 class Result:
@@ -75,14 +36,18 @@ class Result:
         return as_html(self)
 
 
-class Estimator(Result, Generic[Fitted]):
+class Estimator(Result, Generic[Record]):
     """Follows scikit-learn's protocol without importing it, which takes over a second."""
 
-    model_type: ClassVar[type[Model]]
-    _model: Fitted  # Set by `fit` and by `load`; every fitted attribute is a view of it.
+    record_type: ClassVar[Any] = None  # That of `model_.record`, to check it when a file is loaded.
+    _model: Model[Record]  # Set by `fit` and by `load`; every fitted attribute is a view of it.
+
+    def _fit_model(self, table: Table) -> Model[Record]:
+        """The fit itself. A subclass's `fit` only turns its arguments into the table."""
+        raise NotImplementedError
 
     @property
-    def model_(self) -> Fitted:
+    def model_(self) -> Model[Record]:
         """The fitted result, as plain data."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
@@ -95,40 +60,16 @@ class Estimator(Result, Generic[Fitted]):
 
     def predict(self, P: Any, groups: Any = None) -> Any:
         """Replay the fit on new rows: an array, or a lazy result for a LazyFrame or Dask input."""
-        model = self.model_
-        table = bind(P, groups=groups, like=model.inputs)
-        return replay(table, model.inputs, model.fill, model.outputs, wary=model.wary)
+        return replay.predict(self.model_, bind(P, groups=groups, like=self.model_.inputs))
 
     def explain(self, P: Any, groups: Any = None, *, row: int = 0) -> pl.DataFrame:
         """Each step from one row's input scores to its prediction. The changes add up to it."""
-        model, row = self.model_, check_whole("row", row)
-        table = bind(P, groups=groups, like=model.inputs)
-        judge_new_rows(table, model.inputs)
-        found = table.blocks.sum(
-            lambda b: [b.take(np.array([row - b.start]))] if 0 <= row - b.start < b.rows else []
-        )
-        if not found:
-            raise InputError(f"The input has no row {row}, counting from 0.")
-        steps = list(model.steps(prepare(table.roles, model.inputs, found[0])[0]))
-        exact = compute(table.roles, model.inputs, model.fill, len(model.outputs), found[0])
-        by_output = [[step for step in steps if step.output == name] for name in model.outputs]
-        for own, (value,) in zip(by_output, exact, strict=True):
-            last, bounds = own[-1], model.inputs.bounds
-            if not bounds.low <= last.value <= bounds.high:
-                own.append(Step(f"clip to {bounds}", value, last.output))
-            elif np.isclose(last.value, value, rtol=1e-9):  # Added in another order than by `fill`.
-                own[-1] = last._replace(value=value)
-        steps = [step for own in by_output for step in own]
-        frame = pl.DataFrame(steps, ["step", "value", "output"], orient="row")
-        change = pl.col("value") - pl.col("value").shift(fill_value=0.0).over("output")
-        columns = ["output"] * (frame["output"].n_unique() > 1)
-        return frame.select(*columns, "step", change.alias("change"), "value")
+        table = bind(P, groups=groups, like=self.model_.inputs)
+        return replay.explain(self.model_, table, check_whole("row", row))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model as JSON, which `concilia.load` opens."""
-        from concilia.model.storage import save
-
-        save(self, path)
+        storage.save(saved_form(self), path)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
@@ -161,3 +102,24 @@ class Estimator(Result, Generic[Fitted]):
         from sklearn.utils import Tags, TargetTags
 
         return Tags(estimator_type=None, target_tags=TargetTags(required=True))
+
+
+Fittable = TypeVar("Fittable", bound=Estimator[Any])
+
+
+def fit_table(estimator: Fittable, table: Table) -> Fittable:
+    """`fit`, for the package's own callers, which hold a table already."""
+    estimator._model = estimator._fit_model(table)
+    return estimator
+
+
+def with_model(estimator: Fittable, model: Model[Any]) -> Fittable:
+    """Make the estimator a fitted one, with a model that was fitted or loaded elsewhere."""
+    estimator._model = model
+    return estimator
+
+
+def saved_form(estimator: Estimator[Any]) -> storage.Saved:
+    # A user's subclass is saved as the class of ours that it extends.
+    kind = next(kind for kind in type(estimator).__mro__ if kind.__module__.startswith("concilia."))
+    return storage.Saved(kind.__name__, estimator.get_params(deep=False), estimator.model_)

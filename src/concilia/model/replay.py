@@ -6,20 +6,20 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from concilia.engine.block import Block, is_row_major
 from concilia.engine.kernels import Floats, floats
 from concilia.errors import DataWarning, InputError, listing
 from concilia.groups.factors import factorize
-from concilia.inputs.refusals import judge_bounds, judge_finite, judge_not_classes
+from concilia.inputs.refusals import check_finite, check_not_classes, check_within_bounds
 from concilia.inputs.schema import Inputs
 from concilia.inputs.survey import Complements, as_numbers, score_columns
 from concilia.inputs.table import Outputs, Roles, Table
+from concilia.model.fitted import Model
 from concilia.stats.ranges import Ranges
 
 # Writes a block's outputs into `out[0]`, `out[1]`, ..., each a contiguous vector of its rows.
-# A *wary* one may be given any scores, and returns whether all were within the bounds. That spares
-# a separate look at them, which counts when the model is simple.
 Fill = Callable[[Block, Floats], bool | None]
 
 
@@ -52,40 +52,58 @@ def replay(
     fill: Fill,
     outputs: Sequence[str],
     by_position: bool = False,
-    wary: bool = False,
+    checks_scores: bool = False,
 ) -> Any:
-    """An array of shape (rows,) or (rows, outputs); for a lazy input, a lazy result of its kind."""
+    """An array of shape (rows,) or (rows, outputs); for a lazy input, a lazy result of its kind.
+
+    With `checks_scores`, `fill` takes any scores and returns whether all were within the bounds.
+    That saves reading them once more, which counts when the model is simple.
+    """
     roles = table.roles
-    if table.deliver is not None:
-        judge_new_rows(table, inputs)
-        return table.deliver(
-            Outputs(outputs, partial(compute, roles, inputs, fill, len(outputs)), by_position)
-        )
+    wanted = Outputs(outputs, partial(compute, roles, inputs, fill, len(outputs)), by_position)
+    if table.lazy_result is not None:
+        check_new_rows(table, inputs)
+        return table.lazy_result(wanted)
     assert table.rows is not None
     out = np.empty((len(outputs), table.rows))
 
     def run(raw: Block) -> Seen:
         block, seen = prepare(roles, inputs, raw)
         own = out[:, block.start : block.start + block.rows]
-        if wary and fill(block, own) and not (seen.complements and seen.complements.runs):
+        if checks_scores and fill(block, own) and not (seen.complements and seen.complements.runs):
             return seen
         ranges = Ranges.of(score_columns(block))
-        if not wary and not ranges.outside(inputs.bounds.low, inputs.bounds.high):
+        if not checks_scores and not ranges.outside(inputs.bounds.low, inputs.bounds.high):
             fill(block, own)
         return seen._replace(ranges=ranges)
 
-    _judge(table, inputs, table.blocks.sum(run))
-    return out[0] if len(outputs) == 1 else out.T
+    _refuse_or_warn(table, inputs, table.blocks.sum(run))
+    return out[0] if wanted.is_vector else out.T
 
 
-def judge_new_rows(table: Table, inputs: Inputs) -> None:
+def predict(model: Model[Any], table: Table) -> Any:
+    return replay(table, model.inputs, model.fill, model.outputs, checks_scores=model.checks_scores)
+
+
+def explain(model: Model[Any], table: Table, row: int) -> pl.DataFrame:
+    def pick(block: Block) -> list[Block]:
+        place = row - block.start
+        return [block.take(np.array([place]))] if 0 <= place < block.rows else []
+
+    check_new_rows(table, model.inputs)
+    if not (found := table.blocks.sum(pick)):
+        raise InputError(f"The input has no row {row}, counting from 0.")
+    return model.explain(prepare(table.roles, model.inputs, found[0])[0])
+
+
+def check_new_rows(table: Table, inputs: Inputs) -> None:
     roles = table.roles
 
     def look(raw: Block) -> Seen:
         block, seen = prepare(roles, inputs, raw)
         return seen._replace(ranges=Ranges.of(score_columns(block)))
 
-    _judge(table, inputs, table.blocks.sum(look))
+    _refuse_or_warn(table, inputs, table.blocks.sum(look))
 
 
 def compute(roles: Roles, inputs: Inputs, fill: Fill, outputs: int, raw: Block) -> Floats:
@@ -100,7 +118,7 @@ def prepare(roles: Roles, inputs: Inputs, raw: Block) -> tuple[Block, Seen]:
     """The block as the fit's kernels take it, and what was seen in it."""
     block = as_numbers(roles.for_scores(), None, raw)[0]
     unseen: list[Any] = [0, []]
-    if inputs.grouping is not None:
+    if inputs.grouping.attributes:
         factors = tuple(map(factorize, block.attributes[: len(inputs.attributes)]))
         block, *unseen = inputs.grouping.place(block.replace(attributes=factors))
     scores = block.scores() if is_row_major(block.raw_scores) else [*map(floats, block.raw_scores)]
@@ -109,13 +127,13 @@ def prepare(roles: Roles, inputs: Inputs, raw: Block) -> tuple[Block, Seen]:
     return block, Seen(block.rows, complements, *unseen)
 
 
-def _judge(table: Table, inputs: Inputs, seen: Seen | None) -> None:
+def _refuse_or_warn(table: Table, inputs: Inputs, seen: Seen | None) -> None:
     if seen is None:
         raise InputError("The input is empty: it has no rows.")
     if seen.ranges is not None:
-        judge_finite(table, seen.ranges)
-        judge_bounds(table, seen.ranges, inputs.bounds)
-        if inputs.of_a_mean and seen.complements:
-            judge_not_classes(inputs.models, seen.ranges, seen.rows, seen.complements)
+        check_finite(table, seen.ranges)
+        check_within_bounds(table, seen.ranges, inputs.bounds)
+        if inputs.target == "mean" and seen.complements:
+            check_not_classes(inputs.models, seen.ranges, seen.rows, seen.complements)
     if seen.unseen_rows:
-        warnings.warn(UnseenLevelWarning(seen.unseen_rows, seen.unseen_in), stacklevel=5)
+        warnings.warn(UnseenLevelWarning(seen.unseen_rows, seen.unseen_in), stacklevel=6)

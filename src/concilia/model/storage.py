@@ -3,18 +3,27 @@
 import codecs
 import hashlib
 import os
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-import concilia
-from concilia.errors import InputError
+from concilia import __version__
 from concilia.files.atomic import replacing
-from concilia.model.estimator import Estimator
+from concilia.model import version_1
+from concilia.model.fitted import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+
+class Saved(NamedTuple):
+    estimator: str
+    settings: dict[str, Any]
+    model: Any  # A `Model`; after `decode`, its fields as builtins.
+
+
+class TooNewError(ValueError):
+    """The file needs a later release."""
 
 
 class _Header(msgspec.Struct):
@@ -27,75 +36,45 @@ class _Document(_Header):
     estimator: str
     settings: dict[str, Any]
     model: Any
-    checksum: str = ""
-
-    def digest(self) -> str:
-        """Of the content, so that other indentation, key order or line ends do no harm."""
-        content = [self.estimator, self.settings, self.model]
-        return hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()
+    checksum: str
 
 
-def encode(estimator: Estimator[Any]) -> bytes:
-    document = _Document(
-        format="concilia",
-        version=FORMAT_VERSION,
-        written_by=concilia.__version__,
-        estimator=next(c.__name__ for c in type(estimator).__mro__ if "model_type" in vars(c)),
-        settings=_as_json(estimator.get_params(deep=False)),
-        model=_as_json(estimator.model_),
-    )
-    document.checksum = document.digest()
+def checksum(saved: Saved) -> str:
+    """Of the content, so that other indentation, key order or line ends do no harm."""
+    return hashlib.sha256(msgspec.json.encode(list(saved), order="sorted")).hexdigest()
+
+
+def encode(saved: Saved) -> bytes:
+    plain = Saved(*msgspec.json.decode(msgspec.json.encode(list(saved), enc_hook=_as_builtin)))
+    msgspec.convert(plain.model, Model[Any])  # Never write a file that would not open.
+    document = _Document("concilia", FORMAT_VERSION, __version__, *plain, checksum(plain))
     return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
 
 
-def save(estimator: Estimator[Any], path: str | os.PathLike[str]) -> None:
-    content = encode(estimator)
-    _decode(content)  # Never replace a good file with one that would not open.
+def save(saved: Saved, path: str | os.PathLike[str]) -> None:
+    content = encode(saved)
     with replacing(path) as draft:
         draft.write_bytes(content)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Open a model that `save` or the command line wrote. No code in the file is ever run."""
-    try:
-        return _decode(Path(path).read_bytes().removeprefix(codecs.BOM_UTF8))
-    except (ValueError, TypeError, OverflowError, RecursionError) as error:
-        raise InputError(f"{os.fspath(path)} cannot be loaded: {_cause(error)}") from None
-
-
-class _TooNewError(ValueError):
-    pass
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, _TooNewError):
-        return str(error)
-    return f"it is damaged or is not a concilia model ({error})."
-
-
-def _decode(content: bytes) -> Estimator[Any]:
+def decode(content: bytes) -> Saved:
+    """The content of a file of any released version, in the fields of the current one."""
+    content = content.removeprefix(codecs.BOM_UTF8)
     header = msgspec.json.decode(content, type=_Header)
     if header.format != "concilia" or header.version < 1:
         raise ValueError(f"its format is {header.format!r}, version {header.version}")
     if header.version > FORMAT_VERSION:
-        raise _TooNewError(
+        raise TooNewError(
             f"it has the newer format version {header.version}, and this release reads up to "
             f"version {FORMAT_VERSION}. Upgrade concilia."
         )
     document = msgspec.json.decode(content, type=_Document)
-    if document.checksum != document.digest():
+    saved = Saved(document.estimator, document.settings, document.model)
+    if document.checksum != checksum(saved):
         raise ValueError("its content does not match its checksum")
-    kind = getattr(concilia, document.estimator, None)
-    if not (isinstance(kind, type) and issubclass(kind, Estimator)):
-        raise _TooNewError(f"this release has no {document.estimator!r}. Upgrade concilia.")
-    settings = {k: tuple(v) if isinstance(v, list) else v for k, v in document.settings.items()}
-    estimator = kind(**settings)
-    estimator._model = msgspec.convert(document.model, kind.model_type)
-    return estimator
-
-
-def _as_json(value: Any) -> Any:
-    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_as_builtin))
+    if header.version == 1:
+        return saved._replace(model=version_1.convert(saved.estimator, saved.model))
+    return saved
 
 
 def _as_builtin(value: Any) -> Any:

@@ -9,7 +9,7 @@ from concilia.engine.block import Block
 from concilia.engine.kernels import Floats
 from concilia.inputs.schema import Inputs
 from concilia.inputs.settings import check_choice, check_number, check_seed
-from concilia.inputs.table import bind
+from concilia.inputs.table import PREDICTION, bind
 from concilia.model.replay import Fill, replay
 from concilia.stats.bounds import Bounds
 from concilia.stats.sampling import uniforms
@@ -35,7 +35,7 @@ def aggregate(
     models = table.roles.models
     cut = 0.5 if threshold is None else check_number("threshold", threshold)
     fills: dict[str, Fill] = {
-        "mean": fill_mean,
+        "mean": _mean,
         "mode": partial(_vote, cut),
         "randomized": partial(_draw_for_each_row, seed),
         "random_model": partial(_copy, int(np.random.default_rng(seed).integers(len(models)))),
@@ -43,14 +43,14 @@ def aggregate(
     bounds = Bounds(0.0, 1.0) if method == "mode" and threshold is None else Bounds()
     return replay(
         table,
-        Inputs(models, table.roles.named, bounds),
+        Inputs(models, table.roles.models_named, bounds),
         fills[method],
-        ["prediction"],
+        [PREDICTION],
         method == "randomized",
     )
 
 
-def fill_mean(block: Block, out: Floats) -> None:
+def _mean(block: Block, out: Floats) -> None:
     block.scores().mean(axis=0, out=out[0])
 
 

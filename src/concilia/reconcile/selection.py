@@ -10,7 +10,7 @@ from concilia.errors import InputError
 from concilia.inputs.dataset import Dataset, check
 from concilia.inputs.settings import check_bounds, check_choice, check_number
 from concilia.inputs.table import bind
-from concilia.reconcile.pairwise.sequential import brier_scores
+from concilia.stats.losses import squared_errors
 from concilia.stats.ties import TIE
 
 
@@ -51,7 +51,7 @@ def select_models(
     if predicate is not None:
         kept &= _ask(predicate, data)
     chosen = np.flatnonzero(kept).tolist()
-    if not data.inputs.named:
+    if not data.inputs.models_named:
         return chosen
     keys = {str(key): key for key in P.keys()} if hasattr(P, "keys") else {}  # noqa: SIM118
     return [keys.get(name, name) for name in (data.inputs.models[model] for model in chosen)]
@@ -73,3 +73,9 @@ def _ask(predicate: Callable[[Floats, Floats], bool], data: Dataset) -> list[boo
         bool(predicate(np.concatenate([block.score(model) for block in blocks]), labels))
         for model in range(len(data.inputs.models))
     ]
+
+
+def brier_scores(data: Dataset) -> Floats:
+    """Each model's weighted mean squared error."""
+    losses = data.blocks.sum(lambda b: squared_errors(b.scores(), b.labels()) @ b.weights())
+    return losses / data.weight

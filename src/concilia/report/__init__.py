@@ -1,1 +1,1 @@
-"""Results for people: held-out studies, and their form as text, plots and a page."""
+"""Results for people: their wording, and their form as text, plots and a page."""

@@ -46,4 +46,5 @@ def _describe(result: Result) -> Document:
         return measures.describe_audit(result)
     if isinstance(result, Multiplicity):
         return measures.describe_multiplicity(result)
+    assert isinstance(result, Estimator)
     return describe_fit(result)

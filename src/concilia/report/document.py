@@ -6,6 +6,8 @@ from typing import Any
 
 import polars as pl
 
+WHAT_CHANGED = "What was changed?"
+
 
 @dataclass(frozen=True)
 class Chart:

@@ -1,143 +1,135 @@
-"""Before-and-after figures, on rows that the fit did not see."""
+"""What there is to say about a test on held-out rows: did the fit help?"""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 
-from concilia.engine.block import Block
-from concilia.engine.kernels import Floats
-from concilia.engine.passes import Blocks
-from concilia.inputs.survey import in_numbers
-from concilia.inputs.table import Table
-from concilia.model.estimator import Model
-from concilia.model.replay import compute
-from concilia.reconcile.pairwise.sequential import Tournament
-from concilia.stats.estimates import Estimate, estimates
-from concilia.stats.sampling import uniforms
-from concilia.stats.ties import GAP_SLACK
+from concilia.evaluate.audits import GroupAudits
+from concilia.evaluate.calibrating import CalibratorTest
+from concilia.evaluate.comparison import Comparison
+from concilia.evaluate.pairs import Densities
+from concilia.evaluate.reconciling import ReconcilerTest
+from concilia.report import charts, measures
+from concilia.report.charts import Series
+from concilia.report.document import Chart, Section
+from concilia.report.words import counted, number, percent
 
-FEWEST_ROWS = 10  # In each part.
-
-# More rows would narrow no interval that anyone reads, so a larger input is sampled.
-_MOST_ROWS, _MOST_VALUES = 4_000_000, 40_000_000
-
-Scores = Callable[[Block], Floats]  # A method: from a block to its (columns, rows) scores.
-Loss = Callable[[Floats, Floats], Floats]  # From (columns, rows) scores and labels, to each row's.
+_OPENINGS = {"better": "Yes.", "worse": "No, it did worse.", "within noise": "Not measurably."}
 
 
-@dataclass(frozen=True)
-class Parts:
-    fitting: Table
-    held_out: Table
-    fitting_rows: int
-    held_out_rows: int
+class Account(NamedTuple):
+    answer: str
+    sections: list[Section]
+    figures: dict[str, Any]
 
 
-def hold_out(table: Table, rows: int, share: float, seed: int, pos_label: Any) -> Parts | None:
-    """A random split of a checked table, or None if a part would be too small to say anything."""
-    sampled = min(1.0, min(_MOST_ROWS, _MOST_VALUES / len(table.roles.models)) / rows)
-    parts = split(in_numbers(table, pos_label), sampled * (1 - share), sampled * share, seed)
-    sizes = [part.blocks.sum(lambda b: int(np.count_nonzero(b.weights()))) or 0 for part in parts]
-    return Parts(*parts, *sizes) if min(sizes) >= FEWEST_ROWS else None
+def describe_reconciler_test(test: ReconcilerTest) -> Account:
+    comparison, last = test.comparison, test.last_match
+    answer = _verdict(comparison, f"{comparison.reference.name}, the best input in the fit")
+    if last is not None and last.mean_into is None:
+        answer += f" In this test the survivor was {last.survivor}."
+    pair = _most_distant_pair(test.densities) if last is None else _last_match(test, last.number)
+    groups = _groups(test.audits, comparison.reference.name)
+    return Account(
+        answer + groups.answer,
+        [_comparison(comparison), pair, *groups.sections],
+        {"methods": comparison.table, "matches": test.matches, **groups.figures},
+    )
 
 
-def outputs_of(table: Table, model: Model) -> Scores:
-    return partial(compute, table.roles, model.inputs, model.fill, len(model.outputs))
-
-
-def scored_by(table: Table, scores: Scores, names: Sequence[str]) -> Table:
-    """The table with other scores in place of its own."""
-    return table.with_roles(lambda b: b.replace(raw_scores=scores(b)), models=tuple(names))
-
-
-def squared_error(scores: Floats, labels: Floats) -> Floats:
-    return np.square(scores - labels)
-
-
-def losses(table: Table, methods: Sequence[Scores], loss: Loss = squared_error) -> Blocks:
-    """Blocks whose scores are each row's loss under each method."""
-
-    def row_losses(block: Block) -> tuple[Block, None]:
-        values = np.vstack([loss(scores(block), block.labels()) for scores in methods])
-        return block.replace(raw_scores=values, attributes=(), raw_extras={}), None
-
-    return table.blocks.filter(row_losses)[0]
-
-
-def compare(row_losses: Blocks, names: Sequence[str], reference: int, loss: str) -> pl.DataFrame:
-    """Each method's mean loss, and its paired difference from the reference's."""
-
-    def with_differences(block: Block) -> Floats:
-        values = block.scores()
-        return np.vstack([values, values - values[reference]])
-
-    found = estimates(row_losses, with_differences)
-    rows = []
-    for place, name in enumerate(names):
-        change = found[len(names) + place]
-        if max(-change.low, change.high) < 1e-12 * found[reference].value:  # Rounding.
-            change = Estimate(0.0, 0.0, 0.0)
-        verdict = "better" if change.high < 0 else "worse" if change.low > 0 else "within noise"
-        verdict = "reference" if place == reference else verdict
-        rows.append((name, found[place].value, change.value, change.low, change.high, verdict))
-    return pl.DataFrame(rows, ["method", loss, "change", "low", "high", "verdict"], orient="row")
-
-
-def pair_before_and_after(tournament: Tournament, block: Block) -> list[tuple[Floats, Floats]]:
-    """For each match, its two models as they entered and as they left."""
-    champion, pairs = block.score(tournament.opener), []
-    for bout in tournament.bouts:
-        before = np.array([champion, block.score(bout.challenger)])
-        pairs.append((before, bout.match.patches.apply(*before)))
-        champion = bout.surviving(pairs[-1][1])
-    return pairs
-
-
-def matches(table: Table, tournament: Tournament, loss: str) -> pl.DataFrame:
-    """For each model of each match: the disagreement and its loss, before and after."""
-    gap = tournament.bouts[0].match.epsilon * GAP_SLACK
-
-    def standings(block: Block) -> tuple[Floats, float]:
-        labels, weights = block.labels(), block.weights()
-        sums = [
-            [
-                [(np.abs(p[0] - p[1]) > gap) @ weights, *squared_error(p, labels) @ weights]
-                for p in pair
-            ]
-            for pair in pair_before_and_after(tournament, block)
-        ]
-        return np.array(sums), weights.sum()
-
-    sums, weight = table.blocks.sum(standings)
-    rows = [
-        (number, name, *standing[:, 1 + place], *standing[:, 0])
-        for number, ((names, _), standing) in enumerate(
-            zip(tournament.named_matches(), sums / weight, strict=True), 1
+def describe_calibrator_test(test: CalibratorTest) -> Account:
+    comparison = test.comparison
+    answer = _verdict(comparison, comparison.reference.name)
+    if intervals := test.intervals:
+        if intervals.same_as_before:
+            answer = "With no groups, everyone gets one width."
+        answer += (
+            f" The intervals cover {percent(intervals.coverage)}, with a mean width of "
+            f"{number(intervals.width)} against {number(intervals.width_before)}."
         )
-        for place, name in enumerate(names)
-    ]
-    columns = [f"{what}_{when}" for what in (loss, "disagreement") for when in ("before", "after")]
-    return pl.DataFrame(rows, ["match", "model", *columns], orient="row")
+    groups = _groups(test.audits, comparison.reference.name)
+    return Account(
+        answer + groups.answer,
+        [_comparison(comparison), *groups.sections],
+        {"methods": comparison.table, **groups.figures},
+    )
 
 
-def split(table: Table, fitting: float, held_out: float, seed: int) -> tuple[Table, Table]:
-    """Two stored samples with no row in common. A row joins each with the chance given."""
+def _verdict(comparison: Comparison, against: str) -> str:
+    before, (_, after, change, verdict) = comparison.reference.loss, comparison.tested
+    in_percent = not comparison.loss.mostly_noise and -before < change.low <= change.high < before
 
-    def sample(block: Block) -> tuple[Block, None]:
-        draws = uniforms(seed, block)
-        block = block.replace(raw_extras=block.raw_extras | {"held_out": draws < held_out})
-        rows = np.flatnonzero(draws < held_out + fitting)
-        return block if len(rows) == block.rows else block.take(rows), None
+    def show(value: float) -> str:
+        size = percent(value / before) if in_percent else number(value)
+        return f"+{size}" if value > 0 else size
 
-    def part(held: bool, block: Block) -> tuple[Block, None]:
-        extras = dict(block.raw_extras)
-        rows = np.flatnonzero(extras.pop("held_out") == held)
-        return block.replace(raw_extras=extras).take(rows), None
+    closing = " That is within noise." if verdict == "within noise" else ""
+    return (
+        f"{_OPENINGS[verdict]} On held-out rows the {comparison.loss.name} went from "
+        f"{number(before)} ({against}) to {number(after)}, a change of {show(change.value)} "
+        f"(95% interval {show(change.low)} to {show(change.high)}).{closing}"
+    )
 
-    both, _ = table.blocks.filter(sample)  # One pass over an input that may be dear to read.
-    first, second = (both.filter(partial(part, held))[0] for held in (False, True))
-    return Table(table.roles, first), Table(table.roles, second)
+
+def _comparison(comparison: Comparison) -> Section:
+    loss, reference, sizes = comparison.loss.name, comparison.reference.name, comparison.sizes
+    others = comparison.table.filter(pl.col("verdict") != "reference")
+    chart = charts.dots(
+        f"Against {reference}",
+        others["method"].to_list(),
+        [Series(loss, others["change"], low=others["low"], high=others["high"])],
+        f"change in {loss} (lower is better)",
+    )
+    text = (
+        f"Each method was fitted on {counted(sizes.fitting_rows, 'row')} and judged on "
+        f"{sizes.held_out_rows:,} others. The change is from {reference}, row by row, with a 95% "
+        "interval from low to high."
+    )
+    return Section(f"Held-out {loss}", text, (chart,), comparison.table, in_terminal=True)
+
+
+def _groups(audits: GroupAudits, name: str) -> Account:
+    names, sections, figures, sentence = (name, "after"), [], {}, ""
+    if audits.errors:
+        old, new = audits.errors
+        sections.append(measures.errors_before_and_after(old, new, names))
+        figures["groups"] = sections[0].table
+        sentence = (
+            f" Among those rows alone, {len(old.flagged):,} of {measures.tested(old)} had a "
+            f"{'mean error' if old.kind == 'mean' else 'coverage error'} beyond chance before, "
+            f"and {len(new.flagged):,} after."
+        )
+    if audits.calibration:
+        sections.append(measures.reliability(*audits.calibration, names))
+    return Account(sentence, sections, figures)
+
+
+def _last_match(test: ReconcilerTest, matches: int) -> Section:
+    assert test.matches is not None
+    text = (
+        f"The two models{'' if matches == 1 else ' of the last match'}, before and after their "
+        "patches. Darker squares hold more rows; beyond the orange lines the gap is over "
+        f"{test.densities.epsilon:.4g}."
+    )
+    table = test.matches.drop("match") if matches == 1 else test.matches
+    return Section(
+        "Held-out disagreement", text, _pictures(test.densities), table, in_terminal=True
+    )
+
+
+def _most_distant_pair(densities: Densities) -> Section:
+    first, second = densities.before.names
+    text = (
+        f"Before, {first} and {second}, the most distant pair, are over {densities.epsilon:.4g} "
+        f"apart on {percent(densities.before.disagreement)} of the held-out rows: those beyond the "
+        "orange lines. After, there is one answer and so no disagreement; it is that far from "
+        f"{first} on {percent(densities.after.disagreement)}. Darker squares hold more rows."
+    )
+    return Section("The models against each other", text, _pictures(densities))
+
+
+def _pictures(densities: Densities) -> tuple[Chart, ...]:
+    return tuple(
+        charts.density(title, density.shares, densities.span, density.names, densities.epsilon)
+        for title, density in (("Before", densities.before), ("After", densities.after))
+    )

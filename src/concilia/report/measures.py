@@ -64,7 +64,8 @@ def describe_multiplicity(found: Multiplicity) -> Document:
     return Document(title, multiplicity_findings(found), sections, [*found.notes], found.to_dict())
 
 
-def multiplicity_findings(found: Multiplicity, what: str = "decision") -> list[tuple[str, str]]:
+def multiplicity_findings(found: Multiplicity, what: str | None = None) -> list[tuple[str, str]]:
+    """`what` names the decision, if it is not just that at the threshold."""
     answer = (
         f"A person's highest and lowest predictions differ by {number(found.ambiguity)} on "
         f"average. Two models are more than {found.epsilon:.4g} apart for up to "
@@ -72,15 +73,15 @@ def multiplicity_findings(found: Multiplicity, what: str = "decision") -> list[t
     )
     if found.flipped_rows is not None and found.decision_ambiguity is not None:
         weighted = abs(found.flipped_rows / found.rows - found.decision_ambiguity) > 1e-9
+        what = what or f"decision at {found.threshold:g}"
         flips = (
             f"For {found.flipped_rows:,} of {counted(found.rows, 'person', 'people')} "
-            f"({percent(found.decision_ambiguity)}{' by weight' * weighted}), the {what} "
-            f"{f'at {found.threshold:g} ' * (what == 'decision')}depends on which of the "
-            f"{len(found.models)} models is asked."
+            f"({percent(found.decision_ambiguity)}{' by weight' if weighted else ''}), the {what} "
+            f"depends on which of the {len(found.models)} models is asked."
         )
         # With a rare outcome no score reaches 0.5, and so few flips would be false comfort.
-        hint = " If the outcome is rare, set a threshold and an epsilon of its size."
-        hint *= found.threshold == 0.5
+        rare = " If the outcome is rare, set a threshold and an epsilon of its size."
+        hint = rare if found.threshold == 0.5 else ""
         answer = flips if _by_decision(found) else f"{answer} {flips}{hint}"
     findings = [("Do the models disagree?", answer)]
     measure, groups = _most_affected(found)
@@ -108,7 +109,9 @@ def who_is_affected(found: Multiplicity, in_terminal: bool = False) -> list[Sect
         else "mean range of a row's scores",
         percent=by_decision,
     )
-    columns = ["group", "rows", "ambiguity", *["flipped_rows", measure] * by_decision]
+    columns = ["group", "rows", "ambiguity"]
+    if by_decision:
+        columns += ["flipped_rows", measure]
     table = shown.select(columns).rename({"decision_ambiguity": "share_flipped"}, strict=False)
     text = f"Groups with at least {FEWEST_ROWS} rows and 1% of the weight, the most affected first."
     return [Section("Who is affected", text, (chart,), table, in_terminal=in_terminal)]
@@ -163,7 +166,8 @@ def audit_finding(audit: Audit) -> str:
 
 def tested(audit: Audit) -> str:
     small = int(audit.table["too_small"].sum())
-    return counted(len(audit.table) - small, "group") + " large enough to test" * bool(small)
+    groups = counted(len(audit.table) - small, "group")
+    return f"{groups} large enough to test" if small else groups
 
 
 def _status() -> pl.Expr:

@@ -64,7 +64,7 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 def series(items: Sequence[str], most: int = 6, comma: str = ", ") -> str:
     """As in "a, b and c". Items that hold an "and" themselves are better joined by semicolons."""
-    shown = [*items[:most], *[f"{len(items) - most:,} more"] * (len(items) > most)]
+    shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else items
     last = " and " if comma == ", " else comma
     return last.join(filter(None, [comma.join(shown[:-1]), *shown[-1:]]))
 

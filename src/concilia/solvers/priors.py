@@ -29,7 +29,7 @@ class Evidence(NamedTuple):
         return ratio(noise, self.curvature + self.curvature[:, :1] / rows)
 
 
-def unexplained_variances(grouping: Grouping, evidence: Evidence, caution: float) -> Floats:
+def unexplained_variances(grouping: Grouping, evidence: Evidence, strictness: float) -> Floats:
     """The variance that the scores call for: that of the term, plus that of a lone outlier.
 
     The evidence is on the groups up to some order, which come first.
@@ -41,9 +41,9 @@ def unexplained_variances(grouping: Grouping, evidence: Evidence, caution: float
     orders = grouping.order_of_group[edges[:-1]]
     # A term competes with all that are as plain or plainer, in order and in feature.
     rivals = np.arange(1, len(score) + 1)[:, np.newaxis] * orders.searchsorted(orders, "right")
-    # However small the caution, very many rivals must not let through more than a few by chance.
-    hurdles = np.maximum(caution * (0.5 + np.log(rivals)), np.log(rivals) - 2.5)
-    by_term = _variances_of_terms(squared_z, precision, edges, hurdles)
+    # However small the strictness, very many rivals must not let through more than a few by chance.
+    thresholds = np.maximum(strictness * (0.5 + np.log(rivals)), np.log(rivals) - 2.5)
+    by_term = _variances_of_terms(squared_z, precision, edges, thresholds)
     # Where many columns shift the labels, the rest probably do too, if only a little.
     if (columns := np.sort(by_term[0, orders == 1])).size:
         upper_quartile = np.interp(0.75 * (len(columns) - 1), np.arange(len(columns)), columns)
@@ -55,7 +55,7 @@ def unexplained_variances(grouping: Grouping, evidence: Evidence, caution: float
 
 
 def _variances_of_terms(
-    squared_z: Floats, precision: Floats, edges: Ints, hurdles: Floats
+    squared_z: Floats, precision: Floats, edges: Ints, thresholds: Floats
 ) -> Floats:
     """By feature and term. A term's groups share no rows, so under a variance v their z-scores
     are independent normals of variance 1 + v·precision.
@@ -64,19 +64,19 @@ def _variances_of_terms(
     extra = ratio(precision, finest.repeat(np.diff(edges), axis=1))[..., np.newaxis] * _GRID
     doubled = squared_z[..., np.newaxis] * extra / (1 + extra) - np.log(1 + extra)
     gains = np.add.reduceat(doubled, edges[:-1], axis=1) / 2  # In log-likelihood.
-    variances = _least_plausible(gains.reshape(-1, len(_GRID)), hurdles.ravel())
+    variances = _least_plausible(gains.reshape(-1, len(_GRID)), thresholds.ravel())
     return ratio(variances.reshape(finest.shape), finest)
 
 
-def _least_plausible(gains: Floats, hurdles: Floats) -> Floats:
-    """For each row of gains: zero, unless the best variance gains more than the hurdle.
+def _least_plausible(gains: Floats, thresholds: Floats) -> Floats:
+    """For each row of gains: zero, unless the best variance gains more than the threshold.
 
     Then it is the least variance that falls short of the best by hurdle²/gain, which moves from
     zero to the maximum likelihood as the gain grows.
     """
     variances, best = np.zeros(len(gains)), gains.max(axis=1)
-    passed = np.flatnonzero(best > hurdles)
-    enough = best[passed] - hurdles[passed] ** 2 / best[passed]
+    passed = np.flatnonzero(best > thresholds)
+    enough = best[passed] - thresholds[passed] ** 2 / best[passed]
     point = 1 + (gains[passed, 1:] >= enough[:, np.newaxis]).argmax(axis=1)
     reached, before = gains[passed, point], gains[passed, point - 1]
     back = (reached - enough) / (reached - before)

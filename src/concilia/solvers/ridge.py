@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from concilia.engine.block import Block
-from concilia.engine.cells import Cells, Index, Layout
+from concilia.engine.cells import Index, Layout
 from concilia.engine.kernels import Floats, floats, kernel
 from concilia.engine.passes import Blocks
 from concilia.groups.grouping import Grouping
@@ -69,7 +69,7 @@ class Design:
         by_cell = np.zeros((len(self.layouts), len(block.cells)))
         for feature, layout in enumerate(self.layouts):
             if layout.terms:
-                by_cell[feature] = Cells(block.cells.codes, layout).effects(coefficients[feature])
+                by_cell[feature] = block.cells.with_layout(layout).effects(coefficients[feature])
         return by_cell
 
     def totals(self, block: Block, by_cell: Floats) -> Floats:
@@ -77,7 +77,7 @@ class Design:
         by_group = np.zeros(self.free.shape)
         for feature, layout in enumerate(self.layouts):
             if layout.terms:
-                by_group[feature] = Cells(block.cells.codes, layout).totals(by_cell[feature])
+                by_group[feature] = block.cells.with_layout(layout).totals(by_cell[feature])
         return by_group * self.free
 
 
@@ -117,14 +117,14 @@ def expand_directly(data: Dataset, design: Design, loss: Loss, coefficients: Flo
     return Expansion(value, score, partial(_solve_directly, design.free, hessian))
 
 
-def cells_as_rows(block: Block, values: Floats) -> Block:
-    """A block with one row for each of this one's cells, whose scores are (m, cells) `values`."""
+def cells_as_rows(block: Block, **values: Floats) -> Block:
+    """A block with one row for each of this one's cells, and (m, cells) `values` as its extras."""
     return Block(
         start=block.start,
         rows=len(block.cells),
-        raw_scores=floats(values),
-        cell=np.arange(len(block.cells), dtype=np.int32),
-        cells=Cells(block.cells.codes, Cells.NONE.layout),
+        raw_extras={role: floats(matrix) for role, matrix in values.items()},
+        raw_cell=np.arange(len(block.cells), dtype=np.int32),
+        cells=block.cells.without_layout(),
     )
 
 
@@ -167,7 +167,7 @@ def _with_hessian(
     number = np.full((len(design.free), design.free.shape[1] + 1), unknowns, np.int32)
     number[:, :-1][design.free] = np.arange(unknowns)
     members = [
-        number[feature].take(Cells(block.cells.codes, layout).members())
+        number[feature].take(block.cells.with_layout(layout).members())
         for feature, layout in enumerate(design.layouts)
     ]
     features = np.repeat(np.arange(len(members)), list(map(len, members)))
@@ -182,7 +182,7 @@ def _solve_directly(
 ) -> Floats:
     from scipy.linalg.lapack import dposv
 
-    # The sliver of the diagonal keeps collinear groups solvable however small the ridge is.
+    # A tiny share of the diagonal keeps collinear groups solvable however small the ridge is.
     matrix = lower_triangle + np.diag(ridge[free] + 1e-12 * lower_triangle.diagonal())
     solution = np.zeros(free.shape)
     with _one_thread() if len(matrix) > _TOO_SMALL_FOR_THREADS else nullcontext():
@@ -196,7 +196,7 @@ def _as_cells(
     design: Design, loss: Loss, coefficients: Floats, block: Block
 ) -> tuple[Block, tuple[float, Floats, Floats]]:
     sums = loss(block, design.effects(block, coefficients))
-    cells, features = cells_as_rows(block, sums.curvature), np.arange(len(design.layouts))
+    cells, features = cells_as_rows(block, curvature=sums.curvature), np.arange(len(design.layouts))
     diagonal = design.totals(block, sums.curvature[pair(features, features)])
     return cells, (sums.loss, design.totals(block, sums.score), diagonal)
 
@@ -228,7 +228,7 @@ def _solve_by_passes(
 
 
 def _hessian_times(design: Design, direction: Floats, cells: Block) -> Floats:
-    effects, curvature = design.effects(cells, direction), cells.scores()
+    effects, curvature = design.effects(cells, direction), cells.extra("curvature")
     used = [feature for feature, layout in enumerate(design.layouts) if layout.terms]
     product = np.zeros_like(effects)
     for first in used:

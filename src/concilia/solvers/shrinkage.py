@@ -12,14 +12,15 @@ from functools import partial
 import numpy as np
 
 from concilia.engine.block import Block
-from concilia.engine.cells import Cells, Layout
+from concilia.engine.cells import Layout
 from concilia.engine.kernels import Floats
 from concilia.inputs.dataset import Dataset
 from concilia.solvers.priors import Evidence, ratio, unexplained_variances
 from concilia.solvers.ridge import Design, Loss, descend, expand, pair, with_terms
+from concilia.stats.noise import noise_of_sum
 
 _MOST_CANDIDATES = 400  # Terms times features in one look, unless that leaves under two features.
-_LAST_LOOKS = 3
+_LAST_SEARCHES = 3
 _MOST_NEWTON_STEPS = 30
 _NEGLIGIBLE_GAIN = 0.5  # In units of one row's loss.
 
@@ -30,14 +31,14 @@ def fit_shrunk(
     features: int = 1,
     *,
     known_noise: bool,
-    caution: float = 1.0,
+    strictness: float = 1.0,
     minimised: Loss | None = None,
 ) -> Floats:
     """The (features, groups) coefficients that minimise the loss under priors from the data.
 
     Features come in order of plainness, and should be close to orthogonal. Without `known_noise`
     the loss's expected noise is known only up to a factor, which is taken from all the rows.
-    `caution` scales the evidence that a term needs before it may move at all. To respect
+    `strictness` scales the evidence that a term needs before it may move at all. To respect
     constraints, give the loss with its penalties as `minimised`: they are no evidence.
     """
     grouping = data.grouping
@@ -49,13 +50,13 @@ def fit_shrunk(
         count = min(features, max(2, _MOST_CANDIDATES // terms))
         wanted = None
         # Shifts go first, since an error of level passes for one of shape.
-        for admitted in [1, count] + [count] * _LAST_LOOKS * (order == grouping.depth):
+        for admitted in [1, count] + [count] * _LAST_SEARCHES * (order == grouping.depth):
             if wanted is None:
                 evidence = fit.evidence(loss, count, order, groups, known_noise)
                 # A perfect fit measures no noise, and then the last measure stands.
                 measured = evidence.dispersion(data.labels.effective_rows)
                 np.copyto(dispersion[:count, :groups], measured, where=measured > 0)
-                wanted = unexplained_variances(grouping, evidence, caution)
+                wanted = unexplained_variances(grouping, evidence, strictness)
             if wanted[:admitted].any():
                 variances[:admitted, :groups] += wanted[:admitted]
                 fit, wanted = fit.under(minimised or loss, variances, dispersion), None
@@ -99,9 +100,7 @@ class _Fit:
         score, curvature, observed, expected = sums.reshape(4, features, groups)
         if not known_noise:
             expected = expected * ratio(observed[0, :1], expected[0, :1])
-        # Each alone is at times far too low: the observed noise in a group that happens to hold
-        # no rare event, the expected in one that holds an outlier or is noisier than the rest.
-        return Evidence(score, curvature, np.maximum(observed, expected))
+        return Evidence(score, curvature, noise_of_sum(observed, expected))
 
 
 def _add_by_group(
@@ -113,4 +112,4 @@ def _add_by_group(
     sums, each = loss(block, effects), np.arange(features)
     diagonal = sums.curvature[pair(each, each)]
     series = sums.score, diagonal, sums.observed_noise, sums.expected_noise
-    return Cells(block.cells.codes, layout).totals(np.concatenate([s[:features] for s in series]))
+    return block.cells.with_layout(layout).totals(np.concatenate([s[:features] for s in series]))

@@ -9,6 +9,7 @@ from msgspec import Struct
 from concilia.engine.block import Block
 from concilia.engine.kernels import Floats
 from concilia.engine.passes import Blocks
+from concilia.stats.noise import centred_squares
 
 
 class Estimate(Struct, frozen=True):
@@ -22,14 +23,13 @@ class Estimate(Struct, frozen=True):
 def estimates(blocks: Blocks, values: Callable[[Block], Floats]) -> list[Estimate]:
     """The weighted mean of each row of `values(block)`, with a sandwich interval."""
 
-    def first_pass(block: Block) -> tuple[float, Floats]:
-        return block.weights().sum(), values(block) @ block.weights()
+    def sums(block: Block) -> tuple[float, float, Floats]:
+        weights, found = block.weights(), values(block)
+        squared = weights * weights
+        by_series = np.array([found @ weights, found @ squared, np.square(found) @ squared])
+        return weights.sum(), squared.sum(), by_series
 
-    weight, totals = blocks.sum(first_pass)
-    means = totals / weight
-
-    def second_pass(block: Block) -> Floats:
-        return np.square((values(block).T - means).T * (block.weights() / weight)).sum(axis=1)
-
-    margins = NormalDist().inv_cdf(0.975) * np.sqrt(blocks.sum(second_pass))
+    w, ww, (wx, wwx, wwxx) = blocks.sum(sums)
+    means = wx / w
+    margins = NormalDist().inv_cdf(0.975) * np.sqrt(centred_squares(means, ww, wwx, wwxx)) / w
     return [Estimate(*ends) for ends in np.c_[means, means - margins, means + margins].tolist()]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from concilia.engine.kernels import Floats, floats, summing_kernel
+from concilia.stats.noise import effective_rows
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,7 @@ class Moments:
 
     @property
     def effective_rows(self) -> float:
-        """Kish's effective sample size."""
-        return self.weight / self.squared_weight * self.weight
+        return effective_rows(self.weight, self.squared_weight)
 
 
 @summing_kernel

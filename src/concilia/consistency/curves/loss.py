@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from concilia.consistency.curves.axis import Axis
 from concilia.engine.block import Block
 from concilia.engine.cells import Index
 from concilia.engine.kernels import Floats, add_by, floats, kernel
+from concilia.model.steps.curves import Axis
 from concilia.solvers.ridge import CellSums
 
 Rows = tuple[Floats, Floats, Floats, Index]  # Positions, labels, weights and cells.
@@ -22,12 +22,12 @@ _STIFFNESS = 5.0  # How much more a fall of a curve costs than an error of the s
 
 
 def arrange(axis: Axis, block: Block) -> Block:
-    """The block with positions for scores, and its rows in runs."""
+    """The block with positions on the axis in place of scores, and its rows in runs."""
     positions = axis.place(block.score(0))
     runs, order = np.empty((2, block.rows), np.int32)
     places = np.zeros(len(block.cells) * len(axis.edges), np.int32)
     _sort_into_runs(positions, block.cell, axis.edges, runs, places, order)
-    return block.replace(raw_scores=[positions]).take(order)
+    return block.replace(raw_scores=(), raw_extras={"position": positions}).take(order)
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,14 @@ class CurveLoss:
         axis, features = self.axis, len(effects)
         shapes = np.einsum("ks,kc->cs", self.basis[:features], effects, order="C")
         shapes += [axis.middle] + [1.0] * axis.segments
-        rows = block.score(0), block.labels(), block.weights(), block.cell
+        rows = block.extra("position"), block.labels(), block.weights(), block.cell
         link = axis.logistic, float(axis.bounds.low), float(axis.bounds.high), float(self.scale)
         basis = floats(self.basis[:features].T / self.scale)
         sums = np.zeros((len(block.cells), 3 * features + features * (features + 1) // 2))
-        room = np.empty(12), np.empty(features)
-        loss = _add_runs(rows, axis.edges, axis.origins, floats(shapes), basis, link, *room, sums)
+        scratch = np.empty(12), np.empty(features)
+        loss = _add_runs(
+            rows, axis.edges, axis.origins, floats(shapes), basis, link, *scratch, sums
+        )
         score, observed, expected = sums.T[: 3 * features].reshape(3, features, len(block.cells))
         return CellSums(loss, score, sums.T[3 * features :], observed, expected)
 

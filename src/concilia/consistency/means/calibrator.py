@@ -1,45 +1,30 @@
 """`GroupMeanCalibrator`: predictions whose mean is right on every overlapping group."""
 
-from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import polars as pl
+from msgspec import Struct
 
-from concilia.consistency.calibrator import GroupCalibrator, GroupModel
+from concilia.consistency.calibrator import GroupCalibrator
 from concilia.consistency.means.iterative import patch_means
 from concilia.consistency.means.regression import (
-    GroupShifts,
     exact_correction,
     shrunk_correction,
 )
-from concilia.engine.block import Block
-from concilia.engine.kernels import Floats
+from concilia.consistency.tables import shift_rounds, shift_table
 from concilia.inputs.dataset import check
 from concilia.inputs.settings import check_choice, check_number
-from concilia.inputs.table import bind
-from concilia.model.estimator import Step
+from concilia.inputs.table import Table
+from concilia.model.fitted import Model
 
 _TOLERANCE = 1e-5  # In units of the scale squared.
 
 
-class ShiftedMeans(GroupModel, frozen=True):
-    correction: GroupShifts
+class MeansRecord(Struct, frozen=True):
     briers: tuple[float, ...] = ()  # Of the iterative solver: before it, and after each round.
 
-    def __post_init__(self) -> None:
-        self.correction.check(self.inputs.grouping)
-        if len(self.briers) != (len(self.correction.shifts) + 1) * self.correction.in_turn:
-            raise ValueError("the Brier scores do not match the rounds")
 
-    def fill(self, block: Block, out: Floats) -> None:
-        out[0] = self.correction.apply(block.score(0), block)
-
-    def steps(self, row: Block) -> Iterator[Step]:
-        yield Step(f"score of {self.inputs.models[0]}", row.score(0)[0])
-        yield from self.correction.steps(row.score(0)[0], row, self.grouping)
-
-
-class GroupMeanCalibrator(GroupCalibrator[ShiftedMeans]):
+class GroupMeanCalibrator(GroupCalibrator[MeansRecord]):
     """Shift a model's scores so that their mean is right on every group at once.
 
     The prediction is clip(f + Σ shift of g), over the groups g that a row is in. The aim is group
@@ -63,7 +48,7 @@ class GroupMeanCalibrator(GroupCalibrator[ShiftedMeans]):
     [1.0, 1.0, 0.6, 0.4]
     """
 
-    model_type = ShiftedMeans
+    record_type = MeansRecord
 
     def __init__(
         self,
@@ -80,26 +65,22 @@ class GroupMeanCalibrator(GroupCalibrator[ShiftedMeans]):
         self.bounds = bounds
         self.pos_label = pos_label
 
-    def fit(self, f: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
-        """Learn the shifts from one model's scores `f`, the labels `y` and the group columns."""
+    def _fit_model(self, table: Table) -> Model[MeansRecord]:
         solver = check_choice("solver", self.solver, ("shrunk", "exact", "iterative"))
         tolerance = None if self.tolerance is None else check_number("tolerance", self.tolerance, 0)
-        table = bind(f, y, sample_weight=sample_weight, groups=groups)
         data = check(
             table, models=(1, 1), bounds=self.bounds, pos_label=self.pos_label, depth=self.depth
         )
         if solver == "iterative":
-            patched = patch_means(data, tolerance or _TOLERANCE * data.scale**2)
-            self._model = ShiftedMeans(data.inputs, *patched)
-        else:
-            solve = exact_correction if solver == "exact" else shrunk_correction
-            self._model = ShiftedMeans(data.inputs, solve(data))
-        return self
+            step, briers = patch_means(data, tolerance or _TOLERANCE * data.scale**2)
+            return Model(data.inputs, (step,), MeansRecord(briers))
+        steps = exact_correction(data) if solver == "exact" else shrunk_correction(data)
+        return Model(data.inputs, steps, MeansRecord())
 
     @property
     def corrections_(self) -> pl.DataFrame:
         """Each corrected `group`, its `share` of the weight and its `shift`, weightiest first."""
-        return self.model_.correction.table(self.model_.grouping)
+        return shift_table(self.model_)
 
     @property
     def transcript_(self) -> pl.DataFrame:
@@ -107,8 +88,7 @@ class GroupMeanCalibrator(GroupCalibrator[ShiftedMeans]):
 
         The other solvers take no rounds, so their transcript has no rows.
         """
-        model = self.model_
-        return model.correction.rounds(model.grouping).with_columns(
+        return shift_rounds(self.model_).with_columns(
             violation=pl.col("share") * pl.col("shift") ** 2,
-            brier=pl.Series(model.briers[1:], dtype=pl.Float64),
+            brier=pl.Series(self.model_.record.briers[1:], dtype=pl.Float64),
         )

@@ -5,19 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from concilia.consistency.means.regression import GroupShifts, Shift
 from concilia.engine.block import Block
-from concilia.engine.kernels import Floats, add_by
+from concilia.engine.kernels import Floats
 from concilia.errors import InputError
 from concilia.inputs.dataset import Dataset
-from concilia.stats.ties import TIE
+from concilia.model.steps import (
+    ShiftsInTurn,
+)
+from concilia.model.steps.base import with_predictions
+from concilia.model.steps.shifts import Shift
+from concilia.stats.ties import TIE, first_largest
 
 MOST_ROUNDS = 20_000
 _ROUNDS_BETWEEN_COPIES = 12
 
 
 class Patched(NamedTuple):
-    correction: GroupShifts
+    step: ShiftsInTurn
     briers: tuple[float, ...]  # Before the first round and after each.
 
 
@@ -27,13 +31,13 @@ def patch_means(data: Dataset, tolerance: float) -> Patched:
     Each round lowers the Brier score by at least that violation, and clipping only helps.
     """
     blocks, bounds = data.blocks, data.inputs.bounds
-    shares = data.group_weights / data.weight
+    shares = data.group_shares
     shifts: list[Shift] = []
     briers: list[float] = []
     stored = 0  # How many of the shifts `blocks` already holds.
     while len(shifts) <= MOST_ROUNDS:
-        pending = GroupShifts(tuple(shifts[stored:]), bounds, in_turn=True)
-        patched = blocks.map(partial(_corrected, pending))
+        pending = ShiftsInTurn(source=0, shifts=tuple(shifts[stored:]), bounds=bounds)
+        patched = blocks.map(partial(with_predictions, [pending]))
         if len(pending.shifts) < _ROUNDS_BETWEEN_COPIES:
             residuals, loss = patched.sum(_errors)
         else:
@@ -43,8 +47,10 @@ def patch_means(data: Dataset, tolerance: float) -> Patched:
         errors = residuals / data.group_weights
         violations = shares * errors**2
         if violations.max() <= tolerance * (1 + TIE):
-            return Patched(GroupShifts(tuple(shifts), bounds, in_turn=True), tuple(briers))
-        worst = int(np.argmax(violations >= violations.max() * (1 - TIE)))
+            return Patched(
+                ShiftsInTurn(source=0, shifts=tuple(shifts), bounds=bounds), tuple(briers)
+            )
+        worst = first_largest(violations)
         shifts.append(Shift(worst, float(shares[worst]), float(errors[worst])))
     raise InputError(
         f"{MOST_ROUNDS:,} rounds left a violation of {violations.max():.2g}, above tolerance = "
@@ -52,12 +58,7 @@ def patch_means(data: Dataset, tolerance: float) -> Patched:
     )
 
 
-def _corrected(correction: GroupShifts, block: Block) -> Block:
-    return block.replace(raw_scores=[correction.apply(block.score(0), block)])
-
-
 def _errors(block: Block) -> tuple[Floats, float]:
     errors = block.labels() - block.score(0)
     weighted = errors * block.weights()
-    by_cell = add_by(block.cell, weighted, len(block.cells))
-    return block.cells.totals(by_cell), float(np.einsum("i,i", weighted, errors))
+    return block.sum_by_group(weighted), float(np.einsum("i,i", weighted, errors))

@@ -1,121 +1,50 @@
-"""Mean consistency by shifts of groups: the fitted result, and the two one-shot solvers."""
+"""Mean consistency in one shot, by regression on the groups: shrunk, or exact."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import polars as pl
-from msgspec import Struct, structs
 
 from concilia.engine.block import Block
 from concilia.engine.cells import Index
-from concilia.engine.kernels import Floats, floats, kernel
+from concilia.engine.kernels import Floats, kernel
+from concilia.engine.passes import Blocks
 from concilia.errors import InputError
-from concilia.groups.grouping import Grouping
 from concilia.inputs.dataset import Dataset
-from concilia.model.estimator import Step
+from concilia.inputs.table import PREDICTION
+from concilia.model.steps import AnyStep, KeepInside, Shifts
+from concilia.model.steps.base import Source, with_predictions
+from concilia.model.steps.limits import clip_to
+from concilia.model.steps.shifts import as_shifts
 from concilia.solvers.ridge import CellSums, Design, descend, expand
 from concilia.solvers.shrinkage import fit_shrunk
 from concilia.stats.bounds import Bounds
 
 _MOST_EXACT_STEPS = 1_000
-_DOUBT = 0.02
+_KEPT_DISTANCE = 0.02
 
 
-class Shift(Struct, frozen=True):
-    group: int
-    share: float  # The group's, of the weight of the fitting rows.
-    amount: float
-
-
-class GroupShifts(Struct, frozen=True):
-    """Shifts of groups' scores, clipped to the bounds at the end or, if `in_turn`, after each."""
-
-    shifts: tuple[Shift, ...]
-    bounds: Bounds
-    in_turn: bool = False
-    doubt: float = 0.0  # For probabilities: the share of the distance to 0 and to 1 that must stay.
-
-    @classmethod
-    def of(cls, data: Dataset, amounts: Floats, bounds: Bounds | None = None) -> "GroupShifts":
-        groups = np.flatnonzero(amounts)
-        shares = data.group_weights[groups] / data.weight
-        shifts = map(Shift, groups.tolist(), shares.tolist(), amounts[groups].tolist())
-        return cls(tuple(shifts), bounds or data.inputs.bounds)
-
-    def check(self, grouping: Grouping | None) -> None:
-        """For the `__post_init__` of the model that holds this."""
-        if grouping is None or not all(0 <= s.group < len(grouping.names) for s in self.shifts):
-            raise ValueError("the shifts do not match the groups")
-
-    def apply(self, scores: Floats, block: Block) -> Floats:
-        """The corrected `scores` of the block's rows."""
-        low, high = np.full((2, len(block.cells)), [[self.bounds.low], [self.bounds.high]], float)
-        if self.in_turn:
-            # A run of shifts and clips is one shift and one clip, to limits of the cell's own.
-            total = np.zeros(len(block.cells))
-            for shift in self.shifts:
-                amount = shift.amount * block.cells.contains(shift.group)
-                total += amount
-                low, high = np.clip(
-                    [low + amount, high + amount], self.bounds.low, self.bounds.high
-                )
-        else:
-            total = block.cells.effects(self._by_group(block.cells.layout.groups))
-        out = np.empty(len(scores))
-        _shift_and_clip(floats(scores), block.cell, total, low, high, float(self.doubt), out)
-        return out
-
-    def steps(self, score: float, row: Block, grouping: Grouping) -> Iterator[Step]:
-        """What `apply` does to a block of one row."""
-        start, corrected = score, self.apply(np.array([score]), row)[0]
-        groups = set(row.cells.members()[:, row.cell[0]].tolist())
-        for number, shift in enumerate(self.shifts, 1):
-            if shift.group in groups:
-                score += shift.amount
-                if self.in_turn:
-                    score = min(max(score, self.bounds.low), self.bounds.high)
-                yield Step(f"round {number}: " * self.in_turn + grouping.names[shift.group], score)
-        if not math.isclose(score, corrected, rel_tol=1e-12, abs_tol=1e-12 * abs(start)):
-            yield Step(f"{'keep inside' if self.doubt else 'clip to'} {self.bounds}", corrected)
-
-    def table(self, grouping: Grouping) -> pl.DataFrame:
-        """Each corrected group's share and total shift, those that move the most weight first."""
-        return (
-            _listed(self.shifts, grouping)
-            .group_by("group", "share", maintain_order=True)
-            .sum()
-            .sort(pl.col("share") * pl.col("shift") ** 2, descending=True, maintain_order=True)
-        )
-
-    def rounds(self, grouping: Grouping) -> pl.DataFrame:
-        """The shifts in their order, if they have one; otherwise no rows."""
-        return _listed(self.shifts if self.in_turn else (), grouping).with_row_index("round", 1)
-
-    def _by_group(self, groups: int) -> Floats:
-        amounts = np.zeros(groups)
-        amounts[[shift.group for shift in self.shifts]] = [shift.amount for shift in self.shifts]
-        return amounts
-
-
-def _listed(shifts: Sequence[Shift], grouping: Grouping) -> pl.DataFrame:
-    rows = [(grouping.names[shift.group], shift.share, shift.amount) for shift in shifts]
-    return pl.DataFrame(rows, {"group": str, "share": float, "shift": float}, orient="row")
-
-
-def shrunk_correction(data: Dataset) -> GroupShifts:
-    """The shifts of `block.score(0)` that the labels support, each shrunk by its evidence.
-
-    To correct other scores, pass `dataclasses.replace(data, blocks=data.blocks.map(...))`.
-    """
+def shrunk_correction(data: Dataset, source: Source = 0) -> tuple[AnyStep, ...]:
+    """Shifts of the data's one model, each shrunk by its evidence, as steps that read `source`."""
     amounts = fit_shrunk(data, _loss_of(data), known_noise=data.probabilities)[0]
+    shifts = as_shifts(amounts * data.scale, data.group_shares)
+    if not data.probabilities:
+        return Shifts(source=source, shifts=shifts), *clip_to(data.inputs.bounds)
     # No sample can show that a probability is exactly 0 or 1, so a shift stops short of that.
-    doubt = _DOUBT if data.probabilities else 0.0
-    return structs.replace(GroupShifts.of(data, amounts * data.scale), doubt=doubt)
+    return (
+        Shifts(source=source, shifts=shifts, into="unlimited"),
+        KeepInside(source="unlimited", reference=source, share=_KEPT_DISTANCE),
+    )
 
 
-def exact_correction(data: Dataset) -> GroupShifts:
+def correct_after(steps: Sequence[AnyStep], data: Dataset) -> tuple[tuple[AnyStep, ...], Blocks]:
+    """The shrunk correction of what some steps predict, and blocks with that as their one model."""
+    scored = data.blocks.map(partial(with_predictions, steps)).stored()
+    return shrunk_correction(replace(data, blocks=scored), PREDICTION), scored
+
+
+def exact_correction(data: Dataset) -> tuple[AnyStep, ...]:
     """The shifts that leave no mean error in any group of the fitting rows, after clipping."""
     weights = data.group_weights[np.newaxis]
     expand_at = partial(expand, data, Design.of(data.grouping, weights > 0), _loss_of(data))
@@ -126,7 +55,8 @@ def exact_correction(data: Dataset) -> GroupShifts:
     for _ in range(_MOST_EXACT_STEPS):
         worst = np.abs(here.score / weights).max()
         if worst <= resolution:
-            return GroupShifts.of(data, amounts[0] * data.scale)
+            shifts = as_shifts(amounts[0] * data.scale, data.group_shares)
+            return Shifts(source=0, shifts=shifts), *clip_to(data.inputs.bounds)
         # Collinear groups and clipped rows make the Hessian singular. A ridge that fades with the
         # error keeps the steps bounded, and the convergence fast (Levenberg and Marquardt).
         ridge = np.clip(worst / 10, 1e-8, 0.1) * weights
@@ -184,20 +114,3 @@ def _add_errors(
         sums[place, 2] += (weight * error) ** 2
         sums[place, 3] += weight**2 * (clipped * (1 - clipped) if binary else 1.0)
     return loss
-
-
-@kernel
-def _shift_and_clip(
-    scores: Floats,
-    cell: Index,
-    shifts: Floats,
-    low: Floats,
-    high: Floats,
-    doubt: float,
-    out: Floats,
-) -> None:
-    for row in range(len(scores)):
-        place = np.uint32(cell[row])
-        out[row] = min(max(scores[row] + shifts[place], low[place]), high[place])
-        if doubt:
-            out[row] = min(max(out[row], doubt * scores[row]), 1 - doubt * (1 - scores[row]))

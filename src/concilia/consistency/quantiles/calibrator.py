@@ -1,60 +1,39 @@
 """`GroupQuantileCalibrator`: predictions that are the same quantile in every overlapping group."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, Self
 
-import numpy as np
 import polars as pl
+from msgspec import Struct
 
-from concilia.consistency.calibrator import GroupCalibrator, GroupModel
-from concilia.consistency.means.regression import GroupShifts
+from concilia.consistency.calibrator import GroupCalibrator
 from concilia.consistency.quantiles.iterative import patch_quantiles
 from concilia.consistency.quantiles.regression import exact_shifts, shrunk_shifts
-from concilia.consistency.quantiles.residuals import Residuals
+from concilia.consistency.quantiles.residuals import Residuals, with_residuals
+from concilia.consistency.tables import shift_rounds, shift_table
 from concilia.engine.block import Block
-from concilia.engine.kernels import Floats, kernel
 from concilia.inputs.dataset import check
 from concilia.inputs.settings import check_choice, check_number
-from concilia.inputs.table import bind
-from concilia.model.estimator import Step
+from concilia.inputs.table import Table
+from concilia.model.fitted import Model
+from concilia.model.steps import (
+    Shifts,
+    ShiftsInTurn,
+    Snap,
+)
+from concilia.model.steps.limits import clip_to
+from concilia.model.steps.shifts import as_shifts
 from concilia.stats.bounds import Bounds
 
 _DIGITS = 8  # Of a round number, counted from the largest shift.
 
 
-class ShiftedQuantiles(GroupModel, frozen=True):
+class QuantileRecord(Struct, frozen=True):
     quantile: float
-    correction: GroupShifts
-    # Score plus shift can miss the label that it should equal by a last digit, and with it all
-    # the rows that tie there. So a prediction within a hair of a round number becomes it.
-    decimals: int
     coverages: tuple[float, ...] = ()  # Of the iterative solver: each round's group, before it.
     losses: tuple[float, ...] = ()  # The mean pinball loss after each round.
 
-    def __post_init__(self) -> None:
-        self.correction.check(self.inputs.grouping)
-        rounds = len(self.correction.shifts) * self.correction.in_turn
-        if not len(self.coverages) == len(self.losses) == rounds:
-            raise ValueError("the transcript does not match the rounds")
 
-    def fill(self, block: Block, out: Floats) -> None:
-        shifted = self._rounded(self.correction.apply(block.score(0), block))
-        # Once, at the end: no label lies beyond the bounds, so every group's quantile still holds.
-        np.clip(shifted, self.inputs.bounds.low, self.inputs.bounds.high, out=out[0])
-
-    def steps(self, row: Block) -> Iterator[Step]:
-        yield Step(f"score of {self.inputs.models[0]}", row.score(0)[0])
-        for step in self.correction.steps(row.score(0)[0], row, self.grouping):
-            yield Step(step.description, self._rounded(np.array([step.value]))[0])
-
-    def _rounded(self, values: Floats) -> Floats:
-        _round(values, 10.0 ** min(max(self.decimals, 0), 308))
-        return values
-
-
-class GroupQuantileCalibrator(GroupCalibrator[ShiftedQuantiles]):
+class GroupQuantileCalibrator(GroupCalibrator[QuantileRecord]):
     """Shift a model's scores so that they are the q-quantile of the label in every group at once.
 
     The prediction is p = f + Σ shift of g, over the groups g that a row is in; f may be a point
@@ -78,7 +57,7 @@ class GroupQuantileCalibrator(GroupCalibrator[ShiftedQuantiles]):
     [11.0, 15.0]
     """
 
-    model_type = ShiftedQuantiles
+    record_type = QuantileRecord
 
     def __init__(
         self,
@@ -95,31 +74,31 @@ class GroupQuantileCalibrator(GroupCalibrator[ShiftedQuantiles]):
         self.depth = depth
         self.bounds = bounds
 
-    def fit(self, f: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
-        """Learn the shifts from one model's scores `f`, the labels `y` and the group columns."""
+    def _fit_model(self, table: Table) -> Model[QuantileRecord]:
         quantile = check_number("quantile", self.quantile, 0, 1)
         solver = check_choice("solver", self.solver, ("shrunk", "exact", "iterative"))
         tolerance = check_number("tolerance", self.tolerance, 0)
-        table = bind(f, y, sample_weight=sample_weight, groups=groups)
         data = check(table, models=(1, 1), target="quantile", bounds=self.bounds, depth=self.depth)
-        residuals = Residuals.of(replace(data, blocks=data.blocks.map(_less_score)), quantile)
-        transcript: list[tuple[float, ...]] = []
+        residuals = Residuals.of(data, data.blocks.map(_less_score), quantile)
+        step: Shifts | ShiftsInTurn
         if solver == "iterative":
-            shifts, *transcript = patch_quantiles(residuals, tolerance)
-            correction = GroupShifts(shifts, Bounds(), in_turn=True)
+            shifts, coverages, losses = patch_quantiles(residuals, tolerance)
+            step = ShiftsInTurn(source=0, shifts=shifts, bounds=Bounds())
+            record = QuantileRecord(quantile, coverages, losses)
         else:
             exact = solver == "exact"
             amounts = exact_shifts(residuals) if exact else shrunk_shifts(residuals).shifts
-            correction = GroupShifts.of(data, residuals.restore(amounts), Bounds())
-        largest = max([residuals.unit, *(abs(shift.amount) for shift in correction.shifts)])
-        decimals = _DIGITS - math.ceil(math.log10(largest) + 1e-6)
-        self._model = ShiftedQuantiles(data.inputs, quantile, correction, decimals, *transcript)
-        return self
+            step = Shifts(source=0, shifts=as_shifts(residuals.restore(amounts), data.group_shares))
+            record = QuantileRecord(quantile)
+        largest = max([residuals.unit, *(abs(shift.amount) for shift in step.shifts)])
+        snap = Snap(decimals=_DIGITS - math.ceil(math.log10(largest) + 1e-6))
+        # No label lies beyond the bounds, so one clip at the end keeps every group's quantile.
+        return Model(data.inputs, (step, snap, *clip_to(data.inputs.bounds)), record)
 
     @property
     def corrections_(self) -> pl.DataFrame:
         """Each corrected `group`, its `share` of the weight and its `shift`, weightiest first."""
-        return self.model_.correction.table(self.model_.grouping)
+        return shift_table(self.model_)
 
     @property
     def transcript_(self) -> pl.DataFrame:
@@ -127,24 +106,16 @@ class GroupQuantileCalibrator(GroupCalibrator[ShiftedQuantiles]):
 
         The other solvers take no rounds, so their transcript has no rows.
         """
-        model = self.model_
+        record = self.model_.record
         return (
-            model.correction.rounds(model.grouping)
-            .with_columns(coverage=pl.Series(model.coverages, dtype=pl.Float64))
+            shift_rounds(self.model_)
+            .with_columns(coverage=pl.Series(record.coverages, dtype=pl.Float64))
             .with_columns(
-                violation=pl.col("share") * (pl.col("coverage") - model.quantile) ** 2,
-                pinball=pl.Series(model.losses, dtype=pl.Float64),
+                violation=pl.col("share") * (pl.col("coverage") - record.quantile) ** 2,
+                pinball=pl.Series(record.losses, dtype=pl.Float64),
             )
         )
 
 
 def _less_score(block: Block) -> Block:
-    return block.replace(raw_labels=block.labels() - block.score(0))
-
-
-@kernel
-def _round(values: Floats, power_of_ten: float) -> None:
-    for row in range(len(values)):
-        scaled = values[row] * power_of_ten
-        if abs(scaled - np.rint(scaled)) < 1e-3 and abs(scaled) < 2.0**52:
-            values[row] = np.rint(scaled) / power_of_ten
+    return with_residuals(block, block.labels() - block.score(0))

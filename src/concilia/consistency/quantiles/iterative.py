@@ -5,20 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from concilia.consistency.means.regression import Shift
 from concilia.consistency.quantiles.residuals import (
     Residuals,
     Sides,
-    bare,
     is_due_to_store,
-    labels_and_weights,
     pinball,
+    residuals_and_weights,
+    residuals_of,
+    residuals_only,
+    with_residuals,
 )
 from concilia.engine.block import Block
 from concilia.errors import InputError
+from concilia.model.steps.shifts import Shift
 from concilia.stats.quantiles import quantiles
 from concilia.stats.ranges import Span
-from concilia.stats.ties import TIE
+from concilia.stats.ties import TIE, first_largest
 
 _MOST_ROUNDS = 5_000
 
@@ -36,7 +38,7 @@ def patch_quantiles(residuals: Residuals, tolerance: float) -> Patched:
     end. So a tie counts as covered or not, whichever brings the group closer to q.
     """
     data, quantile, unit = residuals.data, residuals.quantile, residuals.unit
-    shares = data.group_weights / data.weight
+    shares = data.group_shares
     blocks = data.blocks.map(partial(_shifted, 0, -residuals.centre / unit))
     shifts: list[Shift] = []
     coverages: list[float] = []
@@ -44,15 +46,15 @@ def patch_quantiles(residuals: Residuals, tolerance: float) -> Patched:
     while len(shifts) <= _MOST_ROUNDS:
         if is_due_to_store(blocks, len(shifts)):
             blocks = blocks.stored()
-        sides, loss = blocks.sum(partial(_standing, quantile))
+        sides, loss = blocks.sum(partial(_sides_and_loss, quantile))
         losses.append(float(loss * unit / data.weight))
         errors = sides.excess((1 - quantile) * data.group_weights) / data.group_weights
         violations = shares * errors**2
         if violations.max() <= tolerance * (1 + TIE):
             return Patched(tuple(shifts), tuple(coverages), tuple(losses[1:]))
-        worst = int(np.argmax(violations >= violations.max() * (1 - TIE)))
+        worst = first_largest(violations)
         members, span = blocks.filter(partial(_members, worst))
-        (amount,) = quantiles(members, labels_and_weights, [quantile], span).tolist()
+        (amount,) = quantiles(members, residuals_and_weights, [quantile], span).tolist()
         blocks = blocks.map(partial(_shifted, worst, amount))
         shifts.append(Shift(worst, float(shares[worst]), amount * unit))
         coverages.append(quantile - float(errors[worst]))
@@ -62,15 +64,15 @@ def patch_quantiles(residuals: Residuals, tolerance: float) -> Patched:
     )
 
 
-def _standing(quantile: float, block: Block) -> tuple[Sides, float]:
-    return Sides.of(block), pinball(block.labels(), block.weights(), quantile)
+def _sides_and_loss(quantile: float, block: Block) -> tuple[Sides, float]:
+    return Sides.of(block), pinball(residuals_of(block), block.weights(), quantile)
 
 
 def _members(group: int, block: Block) -> tuple[Block, Span]:
     rows = np.flatnonzero(block.cells.contains(group).take(block.cell))
-    return bare(block, block.labels().take(rows), block.weights().take(rows))
+    return residuals_only(block, residuals_of(block).take(rows), block.weights().take(rows))
 
 
 def _shifted(group: int, amount: float, block: Block) -> Block:
     amounts = amount * block.cells.contains(group)
-    return block.replace(raw_labels=block.labels() - amounts.take(block.cell))
+    return with_residuals(block, residuals_of(block) - amounts.take(block.cell))

@@ -8,7 +8,7 @@ import numpy as np
 from concilia.consistency.quantiles.interior_point import LAST_SMOOTHING, Path
 from concilia.consistency.quantiles.residuals import Residuals
 from concilia.engine.block import Block
-from concilia.engine.kernels import Floats, add_by
+from concilia.engine.kernels import Floats
 from concilia.errors import DataWarning, InputError
 from concilia.inputs.dataset import Dataset
 from concilia.solvers.priors import Evidence, ratio, unexplained_variances
@@ -16,11 +16,11 @@ from concilia.solvers.ridge import Design
 
 _MOST_EXACT_STEPS = 250
 _MOST_SHRUNK_STEPS = 100
-_CAUTION = 0.5  # Half that for means: a missed group costs more here than a needless shift.
+_STRICTNESS = 0.5  # Half that for means: a missed group costs more here than a needless shift.
 _PLAINLY_WRONG = 2.0  # In standard errors.
-_LAST_LOOKS = 3
+_LAST_SEARCHES = 3
 _RESUMED_SMOOTHING = 1e-4
-_STEPS_BETWEEN_LOOKS = 8
+_STEPS_BETWEEN_SEARCHES = 8
 _UNSETTLED = (
     "The fit stopped before every group's coverage had settled: the weights or the residuals are "
     "very uneven. Check it on held-out rows with `audit`."
@@ -67,20 +67,20 @@ def shrunk_shifts(residuals: Residuals) -> Shrunk:
     path = Path(residuals)
     variances, penalty = np.zeros((2, len(noise)))
     depth = data.grouping.depth
-    for order in [*range(1, depth + 1)] + [depth] * _LAST_LOOKS:
-        path.survey()
+    for order in [*range(1, depth + 1)] + [depth] * _LAST_SEARCHES:
+        path.count_all()
         more = _wanted_variances(residuals, path, noise, order)
         if more.any():
             variances += more
             penalty = ratio(noise / data.group_weights, variances)
             path.smoothing = max(path.smoothing, _RESUMED_SMOOTHING)
-            _settle(path, data, penalty, 2 * close_enough, _STEPS_BETWEEN_LOOKS)
+            _settle(path, data, penalty, 2 * close_enough, _STEPS_BETWEEN_SEARCHES)
         elif order == depth:
             break
     if not _is_settled(path, penalty, close_enough):
         _settle(path, data, penalty, close_enough, _MOST_SHRUNK_STEPS)
     if not _is_settled(path, penalty, 2 * close_enough):
-        warnings.warn(_UNSETTLED, DataWarning, stacklevel=3)
+        warnings.warn(_UNSETTLED, DataWarning, stacklevel=6)
     return Shrunk(path.shifts, np.where(_is_free(penalty), penalty, np.inf), path.smoothing)
 
 
@@ -94,7 +94,7 @@ def _wanted_variances(residuals: Residuals, path: Path, noise: Floats, order: in
     # An error of coverage is bounded, however far off a group is. So if a shift has left its
     # group plainly wrong, the shift itself sets the scale of the next.
     variances = path.shifts**2 * np.maximum(ratio(score**2, noise) - _PLAINLY_WRONG**2, 0)
-    variances[:groups] += unexplained_variances(grouping, evidence, _CAUTION)[0]
+    variances[:groups] += unexplained_variances(grouping, evidence, _STRICTNESS)[0]
     variances[0] = 0
     return variances
 
@@ -126,4 +126,4 @@ def _is_free(penalty: Floats) -> np.ndarray:
 
 
 def _squared_weights(block: Block) -> Floats:
-    return block.cells.totals(add_by(block.cell, block.weights() ** 2, len(block.cells)))
+    return block.sum_by_group(block.weights() ** 2)

@@ -11,15 +11,18 @@ from concilia.engine.cells import Index
 from concilia.engine.kernels import Floats, kernel
 from concilia.engine.passes import Blocks
 from concilia.inputs.dataset import Dataset
+from concilia.stats.losses import pinball_losses
 from concilia.stats.quantiles import quantiles
 from concilia.stats.ranges import Span
 
-TIE = 1e-12  # In standard units: a residual this small is a label that equals its prediction.
+TIED_RESIDUAL = (
+    1e-12  # In standard units: a residual this small is a label that equals its prediction.
+)
 
 
 @dataclass(frozen=True)
 class Residuals:
-    """Blocks whose labels are (residual − `centre`) / `unit`.
+    """Blocks whose extra "residual" is (raw residual − `centre`) / `unit`.
 
     The centre is the residuals' overall quantile, and the unit makes their density there about
     one, so a shift of 0.01 covers about 1% more rows whatever the label's own unit is.
@@ -31,15 +34,14 @@ class Residuals:
     unit: float
 
     @classmethod
-    def of(cls, data: Dataset, quantile: float) -> "Residuals":
-        """From blocks whose labels are the raw residuals."""
-        blocks = data.blocks
+    def of(cls, data: Dataset, blocks: Blocks, quantile: float) -> "Residuals":
+        """From the data's blocks `with_residuals`, whose first score says how large rounding is."""
         span, sizes = blocks.sum(_span_and_sizes)
         score, residual = sizes / data.weight
-        reach = min(quantile, 1 - quantile) / 2
-        levels = [quantile - reach, quantile, quantile + reach]
-        low, centre, high = quantiles(blocks, labels_and_weights, levels, span).tolist()
-        unit = (high - low) / (2 * reach)
+        window = min(quantile, 1 - quantile) / 2
+        levels = [quantile - window, quantile, quantile + window]
+        low, centre, high = quantiles(blocks, residuals_and_weights, levels, span).tolist()
+        unit = (high - low) / (2 * window)
         rounding = 1e-12 * (score + abs(centre))
         if high - low <= rounding:  # The rows around the quantile all tie.
             unit = residual if residual > rounding else data.scale
@@ -62,7 +64,7 @@ class Sides(NamedTuple):
     @classmethod
     def of(cls, block: Block) -> "Sides":
         by_cell = np.zeros((2, len(block.cells)))
-        _add_sides(block.labels(), block.weights(), block.cell, by_cell)
+        _add_sides(residuals_of(block), block.weights(), block.cell, by_cell)
         return cls(*block.cells.totals(by_cell))
 
     def excess(self, wanted: Floats) -> Floats:
@@ -70,23 +72,30 @@ class Sides(NamedTuple):
         return np.clip(wanted, self.above, self.not_below) - wanted
 
 
+def with_residuals(block: Block, residuals: Floats) -> Block:
+    """The block with residuals in place of its labels."""
+    return block.replace(raw_labels=None, raw_extras=block.raw_extras | {"residual": residuals})
+
+
+def residuals_of(block: Block) -> Floats:
+    return block.extra("residual")
+
+
 def pinball(residuals: Floats, weights: Floats, quantile: float) -> float:
-    """The weighted sum of the loss that the q-quantile minimises."""
-    losses = np.maximum(quantile * residuals, (quantile - 1) * residuals)
-    return float(np.einsum("i,i", losses, weights))
+    """The weighted sum of the rows' losses."""
+    return float(np.einsum("i,i", pinball_losses(residuals, quantile), weights))
 
 
-def labels_and_weights(block: Block) -> tuple[Floats, Floats]:
-    return block.labels(), block.weights()
+def residuals_and_weights(block: Block) -> tuple[Floats, Floats]:
+    return residuals_of(block), block.weights()
 
 
-def bare(block: Block, values: Floats, weights: Floats) -> tuple[Block, Span]:
+def residuals_only(block: Block, values: Floats, weights: Floats) -> tuple[Block, Span]:
     """For `filter`: no more than a search for a quantile of `values` needs."""
     kept = Block(
         start=block.start,
         rows=len(values),
-        raw_scores=[values],
-        raw_labels=values,
+        raw_extras={"residual": values},
         raw_weights=None if block.raw_weights is None else weights,
     )
     return kept, Span.of(values)
@@ -98,18 +107,18 @@ def is_due_to_store(blocks: Blocks, step: int) -> bool:
 
 
 def _span_and_sizes(block: Block) -> tuple[Span, Floats]:
-    residuals, weights = block.labels(), block.weights()
+    residuals, weights = residuals_of(block), block.weights()
     sizes = [np.einsum("i,i", np.abs(values), weights) for values in (block.score(0), residuals)]
     return Span.of(residuals), np.array(sizes)
 
 
 def _standardised(centre: float, unit: float, block: Block) -> Block:
-    return block.replace(raw_labels=(block.labels() - centre) / unit)
+    return with_residuals(block, (residuals_of(block) - centre) / unit)
 
 
 @kernel
 def _add_sides(residuals: Floats, weights: Floats, cell: Index, by_cell: Floats) -> None:
     for row in range(len(residuals)):
         place = np.uint32(cell[row])
-        by_cell[0, place] += weights[row] * (residuals[row] > TIE)
-        by_cell[1, place] += weights[row] * (residuals[row] >= -TIE)
+        by_cell[0, place] += weights[row] * (residuals[row] > TIED_RESIDUAL)
+        by_cell[1, place] += weights[row] * (residuals[row] >= -TIED_RESIDUAL)

@@ -19,7 +19,9 @@ from numpy.typing import NDArray
 from concilia.engine.block import Block
 from concilia.engine.kernels import Floats, Ints, floats
 from concilia.inputs.dataset import Dataset
-from concilia.reconcile.consensus.blend_sums import Blend, Products, products
+from concilia.model.steps import Blend
+from concilia.reconcile.consensus.blend_sums import Products, products
+from concilia.stats.ties import smallest_first
 
 Mask = NDArray[np.bool_]
 
@@ -63,7 +65,7 @@ class Errors:
     @cached_property
     def ranks(self) -> Ints:
         """By Brier score. Position, and not the order of summing, decides between equals."""
-        return np.argsort(np.argsort(np.log(self.briers + _SAME**3).round(10), kind="stable"))
+        return np.argsort(smallest_first(self.briers + _SAME**3))
 
     @property
     def best(self) -> int:
@@ -117,7 +119,10 @@ class Errors:
 
     def as_blend(self, terms: Floats) -> Blend:
         weights, excess, bias = terms[:-2], terms[-2], terms[-1]
-        return Blend(tuple(weights.tolist()), float(bias * self.scale - excess * self.mean_label))
+        return Blend(
+            weights=tuple(weights.tolist()),
+            intercept=float(bias * self.scale - excess * self.mean_label),
+        )
 
 
 def solve_blend(errors: Errors, probabilities: bool) -> Floats:
@@ -151,7 +156,10 @@ def _peers_average(errors: Errors) -> Floats:
 
 
 def _favour_the_steady(prior: Floats, spreads: Floats) -> Floats:
-    """Labels too noisy to rank two estimates, as of an effect, made the wilder one mostly noise."""
+    """Move weight to the models that vary less.
+
+    When labels are too noisy to rank two models, the one that varies more is mostly noise.
+    """
     relative = spreads / (prior @ spreads or 1.0)
     favoured = prior / (relative + 0.2) ** 2  # The floor limits what a constant can take.
     return favoured / favoured.sum()
@@ -169,8 +177,8 @@ def _free_fit(errors: Errors, prior: Floats) -> tuple[Mask, Floats]:
 
     weights = _nonnegative(design, target, varied)
     outsiders = int(np.sum(varied & (prior == 0)))
-    hurdle = NormalDist().inv_cdf(1 - _FALSE_ENTRY / max(1, outsiders))
-    members = (prior > 0) | _significant(design, weights, prior == 0, hurdle**2 * errors.noise)
+    threshold = NormalDist().inv_cdf(1 - _FALSE_ENTRY / max(1, outsiders))
+    members = (prior > 0) | _significant(design, weights, prior == 0, threshold**2 * errors.noise)
     weights = _nonnegative(design, target, members & varied)
     return members, np.append(weights, [weights.sum() - 1, -weights @ errors.products[-1, :-2]])
 

@@ -1,27 +1,15 @@
-"""The blend on rows: its value, and the sums of products from which it is solved."""
+"""The sums of products from which the blend is solved."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
-from concilia.engine.block import Block
-from concilia.engine.kernels import Floats, floats, kernel, summing_kernel
+from concilia.engine.kernels import Floats, floats, summing_kernel
 
 # Rows that stay in the fastest caches while every product is taken. A power of two would make
 # the columns compete for the same cache lines.
 _CHUNK = 264
-
-
-class Blend(Struct, frozen=True):
-    weights: tuple[float, ...]
-    intercept: float
-
-    def weighted_sum(self, block: Block) -> Floats:
-        total = np.zeros(block.rows)
-        _add_weighted(block.scores(), floats(self.weights), total)
-        return total
 
 
 class Products(NamedTuple):
@@ -39,17 +27,6 @@ def products(columns: Floats, origin: Floats, target: Floats, weights: Floats) -
     _add_products(*rows, np.zeros((tiled, _CHUNK)), padded, tilt_noise)
     lower = np.tril(padded[:size, :size])
     return Products(lower + np.tril(lower, -1).T, tilt_noise)
-
-
-@kernel
-def _add_weighted(scores: Floats, weights: Floats, total: Floats) -> None:
-    for first in range(0, len(total), 8 * _CHUNK):
-        start, stop = np.uint64(first), np.uint64(min(first + 8 * _CHUNK, len(total)))
-        for model in range(len(weights)):
-            weight = weights[model]
-            if weight:
-                for row in range(start, stop):
-                    total[row] += weight * scores[model, row]
 
 
 @summing_kernel

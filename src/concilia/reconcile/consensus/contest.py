@@ -19,8 +19,10 @@ from numpy.typing import NDArray
 
 from concilia.engine.kernels import Floats
 from concilia.inputs.dataset import Dataset
-from concilia.reconcile.consensus.contest_patches import Challenge, Patch, PatchedBlend, Rival
+from concilia.model.steps.patches import Challenge, Patch, Rival
 from concilia.reconcile.consensus.contest_sums import challenge_sums, gap_products
+from concilia.reconcile.consensus.patched_blend import PatchedBlend
+from concilia.stats.ties import rounded
 
 # In root mean squares of the rival's gap to the blend. The mean label tries them all, which
 # calibrates the blend. The models try only the first two: more gained nothing on new rows.
@@ -35,13 +37,13 @@ _MOST_ROUNDS = 20
 _ROUNDING = 1e-7  # Gaps and errors below this share of the scale count as none.
 
 
-class Standing(Struct, frozen=True):
+class ChallengesLeft(Struct, frozen=True):
     """What is left of one rival's challenges when the contest ends."""
 
     rival: Rival
     tried: int
-    z: float  # Of the one that comes closest to its hurdle.
-    hurdle: float
+    z: float  # Of the one that comes closest to its threshold.
+    threshold: float
 
 
 @dataclass(frozen=True)
@@ -50,17 +52,17 @@ class _Scores:
 
     gain: Floats  # What patching it alone would gain.
     noise: Floats  # What a challenge with nothing to it gains, on average.
-    hurdle: Floats  # What it must gain. Infinite for one that moves no row.
+    threshold: Floats  # What it must gain. Infinite for one that moves no row.
     brier: float  # Before any of them.
 
     def shortlist(self) -> list[int]:
-        surplus = _rounded((self.gain - self.hurdle).ravel() / (self.brier or 1.0))
+        surplus = _rounded((self.gain - self.threshold).ravel() / (self.brier or 1.0))
         passing = np.flatnonzero(surplus > 0)
         return passing[np.argsort(-surplus[passing], kind="stable")][:_SHORTLIST].tolist()
 
 
 @dataclass(frozen=True)
-class _Field:
+class _Challenges:
     """Every challenge, numbered by rival and then by region.
 
     The regions are the groups, the two sides of each size of gap, and the outside of each group.
@@ -71,12 +73,11 @@ class _Field:
     group_shares: Floats
 
     @classmethod
-    def of(cls, data: Dataset, distances: Floats) -> "_Field":
+    def of(cls, data: Dataset, distances: Floats) -> "_Challenges":
         sizes = np.outer([*distances, 0], _GAP_SIZES)
         sizes[:-1][distances <= _ROUNDING * data.scale] = np.inf
         sizes[:-2, 2:] = sizes[-1, 1:] = np.inf  # A shift's gap has just one size.
-        shares = data.group_weights / data.weight if data.inputs.grouping else np.ones(1)
-        return cls([*range(len(data.inputs.models)), "mean", "shift"], sizes, shares)
+        return cls([*range(len(data.inputs.models)), "mean", "shift"], sizes, data.group_shares)
 
     def challenge(self, number: int) -> Challenge:
         groups, sides = len(self.group_shares), 2 * len(_GAP_SIZES)
@@ -103,9 +104,9 @@ class _Field:
         noise = np.maximum(variance / curvature * data.scale**2, average) / data.weight
         z = self._critical_values(data, live)
         shares = np.concatenate([self.group_shares, np.ones(live.shape[1] - groups)])
-        hurdle = np.maximum(z**2 * noise, shares * max(_LEAST_GAIN * brier, tiny))
+        threshold = np.maximum(z**2 * noise, shares * max(_LEAST_GAIN * brier, tiny))
         gain = _gains(score, curvature)
-        return _Scores(gain, noise, np.where(live, hurdle, np.inf), float(brier))
+        return _Scores(gain, noise, np.where(live, threshold, np.inf), float(brier))
 
     def _live(self, curvature: Floats, tiny: float, fit: PatchedBlend) -> NDArray[np.bool_]:
         """The challenges that move some row. A group's outside opens once the group is patched."""
@@ -113,7 +114,9 @@ class _Field:
         live = (curvature > 1e-12 * curvature[:, :1]) & np.isfinite(self.sizes[:, :1])
         live[:-1] &= curvature[:-1, :1] > tiny
         live[-1, groups:-groups] = False
-        live[:, -groups:] &= np.isin(range(groups), [p.challenge.group for p in fit.patches])
+        live[:, -groups:] &= np.isin(
+            range(groups), [p.challenge.group for p in fit.patches.patches]
+        )
         return live
 
     def _critical_values(self, data: Dataset, live: NDArray[np.bool_]) -> Floats:
@@ -122,61 +125,61 @@ class _Field:
         chance = _FALSE_PATCH_BINARY if data.probabilities else _FALSE_PATCH_REAL
         # A false patch costs about z²/n of the Brier score, which a small sample can ill afford
         # unless a group stands to gain.
-        caution = min(1, data.labels.effective_rows / _AMPLE_ROWS)
-        z = np.full(live.shape[1], _critical_z(chance * caution, live))
+        strictness = min(1, data.labels.effective_rows / _AMPLE_ROWS)
+        z = np.full(live.shape[1], _critical_z(chance * strictness, live))
         z[1:groups] = _critical_z(chance, live)
         # The blend was a compromise with each patched group, so the rest is due a second look:
         # a few challenges that were not found by searching.
         z[-groups:] = _critical_z(chance, live[:, -groups:])
         return z
 
-    def standings(self, scores: _Scores) -> tuple[Standing, ...]:
-        standings = []
-        columns = self.rivals, scores.gain, scores.noise, scores.hurdle
-        for rival, gain, noise, hurdle in zip(*columns, strict=True):
-            if tried := int(np.isfinite(hurdle).sum()):
-                top = np.argmax(np.where(np.isfinite(hurdle), _rounded(gain / hurdle), -1))
-                z_values = np.sqrt([gain[top], hurdle[top]] / noise[top])
-                standings.append(Standing(rival, tried, *z_values.tolist()))
-        return tuple(standings)
+    def left(self, scores: _Scores) -> tuple[ChallengesLeft, ...]:
+        left = []
+        columns = self.rivals, scores.gain, scores.noise, scores.threshold
+        for rival, gain, noise, threshold in zip(*columns, strict=True):
+            if tried := int(np.isfinite(threshold).sum()):
+                top = np.argmax(np.where(np.isfinite(threshold), _rounded(gain / threshold), -1))
+                z_values = np.sqrt([gain[top], threshold[top]] / noise[top])
+                left.append(ChallengesLeft(rival, tried, *z_values.tolist()))
+        return tuple(left)
 
 
 def contest(
     data: Dataset, fit: PatchedBlend, distances: Floats
-) -> tuple[PatchedBlend, tuple[Standing, ...], float]:
+) -> tuple[PatchedBlend, tuple[ChallengesLeft, ...], float]:
     """The patched blend, the challenges that are left, and its Brier score.
 
     `distances` are the root mean squared gaps to the blend of each model and of the mean label.
     """
-    field = _Field.of(data, distances)
-    scores = field.score(data, fit)
+    every = _Challenges.of(data, distances)
+    scores = every.score(data, fit)
     accepted: list[int] = []
     for _ in range(_MOST_ROUNDS):
         if not (shortlist := scores.shortlist()):
             break
         held, before = accepted, scores.brier
-        accepted, patches = _play_round(data, fit, field, scores, held, shortlist)
-        fit = structs.replace(fit, patches=patches)
-        scores = field.score(data, fit)
+        accepted, patches = _play_round(data, fit, every, scores, held, shortlist)
+        fit = fit._replace(patches=structs.replace(fit.patches, patches=patches))
+        scores = every.score(data, fit)
         if accepted == held and scores.brier > before * (1 - _LEAST_GAIN):
             break
-    return fit, field.standings(scores), scores.brier
+    return fit, every.left(scores), scores.brier
 
 
 def _play_round(
     data: Dataset,
     fit: PatchedBlend,
-    field: _Field,
+    every: _Challenges,
     scores: _Scores,
     held: list[int],
     new: list[int],
 ) -> tuple[list[int], tuple[Patch, ...]]:
     """Choose among the challenges that are `held` as patches and the `new` ones, and fit them."""
     numbers = list(dict.fromkeys(held + new))
-    challenges = [field.challenge(number) for number in numbers]
+    challenges = [every.challenge(number) for number in numbers]
     sums, moved = data.blocks.sum(partial(gap_products, fit, challenges, _ROUNDING * data.scale))
     gram, score = sums[:-2, :-2] / data.weight, sums[-2, :-2] / data.weight
-    chosen = _stepwise(gram, score, scores.hurdle.flat[numbers], len(held))
+    chosen = _stepwise(gram, score, scores.threshold.flat[numbers], len(held))
     gram, score, noise = gram[np.ix_(chosen, chosen)], score[chosen], scores.noise.flat[numbers]
     inverse = np.linalg.inv(gram)
     exact = inverse @ score
@@ -188,16 +191,18 @@ def _play_round(
     return [numbers[place] for place in chosen], patches
 
 
-def _stepwise(gram: Floats, score: Floats, hurdles: Floats, held: int) -> list[int]:
-    """Add and drop challenges, one at a time, while that lowers loss + Σ hurdles of the chosen."""
+def _stepwise(gram: Floats, score: Floats, thresholds: Floats, held: int) -> list[int]:
+    """Add and drop challenges, one by one, while that lowers loss + Σ thresholds of the chosen."""
     chosen = list(range(held))
     while True:
         inverse = np.linalg.inv(gram[np.ix_(chosen, chosen)])
         amounts, overlap = inverse @ score[chosen], gram[chosen]
-        worth = _rounded(amounts / inverse.diagonal() * amounts / hurdles[chosen])
+        worth = _rounded(amounts / inverse.diagonal() * amounts / thresholds[chosen])
         fresh = gram.diagonal() - np.sum(overlap * (inverse @ overlap), axis=0)
         fresh[fresh <= 1e-5 * gram.diagonal()] = np.inf  # All but a combination of the chosen.
-        surplus = _rounded((_gains(score - amounts @ overlap, fresh) - hurdles) / hurdles.min())
+        surplus = _rounded(
+            (_gains(score - amounts @ overlap, fresh) - thresholds) / thresholds.min()
+        )
         if worth.min(initial=1) < 0.999:  # The margin keeps rounding from undoing a step for ever.
             del chosen[int(np.argmin(worth))]
         elif surplus.max() > 0:
@@ -218,5 +223,4 @@ def _gains(scores: Floats, curvatures: Floats) -> Floats:
 
 def _rounded(strengths: Floats) -> Floats:
     """To six digits, so that position and not the order of summing decides between equals."""
-    mantissas, exponents = np.frexp(strengths)
-    return np.ldexp(np.round(mantissas, 6), exponents)
+    return rounded(strengths, 6)

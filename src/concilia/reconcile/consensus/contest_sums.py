@@ -5,8 +5,9 @@ import numpy as np
 from concilia.engine.block import Block
 from concilia.engine.cells import Index
 from concilia.engine.kernels import Floats, floats, kernel, summing_kernel
+from concilia.model.steps.patches import Challenge
 from concilia.reconcile.consensus.blend_sums import products
-from concilia.reconcile.consensus.contest_patches import Challenge, PatchedBlend
+from concilia.reconcile.consensus.patched_blend import PatchedBlend
 
 _CHUNK = 1024  # Rows that stay in the first-level cache while every size of gap is tried.
 
@@ -25,13 +26,11 @@ def challenge_sums(
     """
     scores, labels, weights = block.scores(), block.labels(), block.weights()
     block = block.replace(raw_scores=scores)
-    blended = fit.blended(block)
-    patched = floats(fit.unclipped(block, blended)) if fit.patches else blended
-    clipped = fit.clip(patched, blended) if fit.patches else blended
+    blended, patched, clipped = fit.values(block)
     by_row = np.empty((2, block.rows))
     totals = np.array(_row_terms(patched, clipped, labels, weights, binary, 1 / scale, *by_row))
-    mean, _ = fit.rival_and_origin(block, blended, "mean")
-    ones, zeros = fit.rival_and_origin(block, blended, "shift")
+    mean, _ = fit.patches.rival_and_origin(block, blended, "mean")
+    ones, zeros = fit.patches.rival_and_origin(block, blended, "shift")
     sets = [
         (scores, blended, sizes[:-2]),
         (mean[np.newaxis], blended, sizes[-2:-1]),
@@ -45,7 +44,7 @@ def gap_products(
 ) -> tuple[Floats, Floats]:
     """The products of some gaps and the blend's residual, and the weight that each gap moves."""
     block = block.replace(raw_scores=block.scores())
-    blended, weights = fit.blended(block), block.weights()
+    blended, weights = fit.values(block)[0], block.weights()
     gaps = floats(fit.gaps(block, blended, challenges))
     sums = products(gaps, np.zeros(block.rows), block.labels() - blended, weights).pairs
     least = [0.0 if c.rival == "shift" else float(rounding) for c in challenges]
@@ -58,7 +57,7 @@ def _region_sums(
     columns = rivals, origin, by_row[0], by_row[1], block.weights()
     by_gap = np.zeros((len(rivals), 2 * sizes.shape[1], 3))
     _add_by_gap(*columns, floats(sizes), by_gap)
-    if block.cell is None:  # The first size is zero, so its two sides make up everyone.
+    if block.cells.layout.groups == 1:  # The first size is zero, so its two sides make up everyone.
         return np.hstack([by_gap[:, :1] + by_gap[:, 1:2], by_gap])
     by_cell = np.zeros((len(rivals), len(block.cells), 3))
     _add_by_cell(*columns, block.cell, by_cell)

@@ -4,13 +4,18 @@ from typing import Any, Self
 
 import polars as pl
 
+from concilia.consistency.tables import shift_table
+from concilia.inputs.arguments import refusing_weights_as_groups
 from concilia.inputs.dataset import check
-from concilia.inputs.table import bind
-from concilia.model.estimator import Estimator
-from concilia.reconcile.consensus.fit import Settlement, fit_consensus
+from concilia.inputs.table import Table, bind
+from concilia.model.certificate import certificate
+from concilia.model.estimator import Estimator, fit_table
+from concilia.model.fitted import Model
+from concilia.reconcile.consensus import tables
+from concilia.reconcile.consensus.fit import ConsensusRecord, fit_consensus
 
 
-class Consensus(Estimator[Settlement]):
+class Consensus(Estimator[ConsensusRecord]):
     """Blend the models, then let each of them challenge the blend where it disagrees.
 
     The blend b = clip(intercept + Σ weight·f), with weights of at least zero, is stacking
@@ -33,7 +38,7 @@ class Consensus(Estimator[Settlement]):
     [0.5, 0.5]
     """
 
-    model_type = Settlement
+    record_type = ConsensusRecord
 
     def __init__(
         self, *, depth: int = 2, bounds: tuple[float, float] | None = None, pos_label: Any = None
@@ -42,27 +47,23 @@ class Consensus(Estimator[Settlement]):
         self.bounds = bounds
         self.pos_label = pos_label
 
-    def fit(self, P: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
+    @refusing_weights_as_groups
+    def fit(self, P: Any, y: Any = None, groups: Any = None, *, sample_weight: Any = None) -> Self:
         """Learn from the predictions `P`, one column a model, on rows that no model trained on."""
-        table = bind(P, y, sample_weight=sample_weight, groups=groups)
-        data = check(
-            table,
-            models=(2, None),
-            bounds=self.bounds,
-            pos_label=self.pos_label,
-            depth=table.depth_for(self.depth),
-        )
-        self._model = fit_consensus(data)
-        return self
+        return fit_table(self, bind(P, y, sample_weight=sample_weight, groups=groups))
+
+    def _fit_model(self, table: Table) -> Model[ConsensusRecord]:
+        labels = {"bounds": self.bounds, "pos_label": self.pos_label}
+        return fit_consensus(check(table, models=(2, None), depth=self.depth, **labels))
 
     @property
     def weights_(self) -> pl.DataFrame:
         """Each `model`, its `weight` in the blend, and its own `brier` score in the fit."""
-        return self.model_.weights()
+        return tables.weights(self.model_, self.model_.record)
 
     @property
     def intercept_(self) -> float:
-        return self.model_.patched.blend.intercept
+        return tables.blend_of(self.model_).intercept
 
     @property
     def patches_(self) -> pl.DataFrame:
@@ -72,14 +73,14 @@ class Consensus(Estimator[Settlement]):
         model by a `fraction` of its gap to the blend (of the part beyond the size named, if one
         is), or else by a `shift`. `z` is the evidence, in standard errors.
         """
-        return self.model_.patches()
+        return tables.patches(self.model_)
 
     @property
     def corrections_(self) -> pl.DataFrame:
         """The final group-mean correction: each corrected `group`, its `share` and its `shift`."""
-        return self.model_.corrections()
+        return shift_table(self.model_)
 
     @property
     def certificate_(self) -> pl.DataFrame:
         """On the fitting rows: no input is better, and none has a significant challenge left."""
-        return self.model_.certificate()
+        return certificate(tables.claims(self.model_, self.model_.record))

@@ -1,16 +1,16 @@
-"""Patches of the blend, and what they do to a row."""
+"""The step that moves a blend towards its rivals, on the rows where they know better."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from concilia.engine.block import Block
 from concilia.engine.cells import Index
 from concilia.engine.kernels import Floats, floats, kernel
-from concilia.reconcile.consensus.blend_sums import Blend
-from concilia.stats.bounds import Bounds
+from concilia.inputs.schema import Inputs
+from concilia.model.steps.base import Correction, Move, Source, Workspace, check_groups
 
 # A model, by its place; the mean label, which tests the blend's calibration; or a plain shift.
 Rival = int | Literal["mean", "shift"]
@@ -25,6 +25,14 @@ class Challenge(Struct, frozen=True):
     beyond: float = 0.0
     outside: bool = False  # On everyone who is not in the group.
 
+    def describe_rows(self, inputs: Inputs) -> str:
+        if not self.side:
+            group = inputs.grouping.names[self.group]
+            return f"all but {group}" if self.outside else group
+        side = "above" if self.side > 0 else "below"
+        size = f" by over {self.beyond:.3g}" if self.beyond else ""
+        return f"{rival_name(self.rival, inputs)} {side} the blend{size}"
+
 
 class Patch(Struct, frozen=True):
     challenge: Challenge
@@ -33,44 +41,37 @@ class Patch(Struct, frozen=True):
     z: float
 
 
-class PatchedBlend(Struct, frozen=True):
-    """clip(blend + Σ amount·gap). Gaps are measured from the blend, so patches have no order."""
+class Patches(Correction, frozen=True, kw_only=True):
+    """source + Σ amount·gap. Every gap is measured from the source, so patches have no order."""
 
-    blend: Blend
-    bounds: Bounds
     mean_label: float
-    patches: tuple[Patch, ...] = ()
-    # Clipping alone would give probabilities of exactly 0 and 1, with ties and an infinite log
-    # loss. So each clip keeps this share of the distance to them that the step before it had.
-    doubt: float = 0.0
+    patches: tuple[Patch, ...]
 
-    def apply(self, block: Block) -> Floats:
-        blended = self.blended(block)
-        return self.clip(self.unclipped(block, blended), blended) if self.patches else blended
+    @property
+    def reads(self) -> tuple[Source, ...]:
+        rivals = (patch.challenge.rival for patch in self.patches)
+        return self.source, *(rival for rival in rivals if isinstance(rival, int))
 
-    def blended(self, block: Block) -> Floats:
-        total, weight = self.blend.weighted_sum(block), sum(self.blend.weights)
-        average = total / weight if weight else total + self.blend.intercept
-        total += self.blend.intercept
-        return self.clip(total, average)
+    def check(self, inputs: Inputs) -> None:
+        check_groups((patch.challenge.group for patch in self.patches), inputs)
 
-    def clip(self, values: Floats, before: Floats) -> Floats:
-        limits = float(self.bounds.low), float(self.bounds.high), float(self.doubt)
-        clipped = np.empty(len(values))
-        _clip(floats(values), floats(before), *limits, clipped)
-        return floats(clipped)
-
-    def unclipped(self, block: Block, blended: Floats) -> Floats:
+    def correct(self, work: Workspace, out: Floats) -> None:
+        blended = work.read(self.source)
         total = blended.copy()
         for patch in self.patches:
-            self.add_gap(block, blended, patch.challenge, patch.amount, total)
-        return total
+            self.add_gap(work.block, blended, patch.challenge, patch.amount, total)
+        out[:] = total
 
-    def gaps(self, block: Block, blended: Floats, challenges: Sequence[Challenge]) -> Floats:
-        gaps = np.zeros((len(challenges), block.rows))
-        for challenge, gap in zip(challenges, gaps, strict=True):
-            self.add_gap(block, blended, challenge, 1.0, gap)
-        return gaps
+    def moves(self, row: Workspace, inputs: Inputs) -> Iterator[Move]:
+        before = row.read(self.source)[0]
+        for count, patch in enumerate(self.patches, 1):
+            after = structs.replace(self, patches=self.patches[:count]).value(row)
+            if after != before:
+                rival = patch.challenge.rival
+                way = "towards" if patch.amount > 0 else "away from"
+                move = "shift" if rival == "shift" else f"{way} {rival_name(rival, inputs)}"
+                yield Move(f"{patch.challenge.describe_rows(inputs)}: {move}", after)
+            before = after
 
     def add_gap(
         self, block: Block, blended: Floats, challenge: Challenge, amount: float, total: Floats
@@ -95,16 +96,10 @@ class PatchedBlend(Struct, frozen=True):
         return floats(np.ones(block.rows)), floats(np.zeros(block.rows))
 
 
-@kernel
-def _clip(
-    values: Floats, before: Floats, low: float, high: float, doubt: float, out: Floats
-) -> None:
-    for row in range(len(values)):
-        floor = doubt * before[row] if doubt else low
-        ceiling = 1 - doubt * (1 - before[row]) if doubt else high
-        raised = values[row] if values[row] > floor else floor
-        lowered = raised if raised < ceiling else ceiling
-        out[row] = lowered if lowered < high else high  # An average may round to above one.
+def rival_name(rival: Rival, inputs: Inputs) -> str:
+    if isinstance(rival, int):
+        return inputs.models[rival]
+    return "the mean label" if rival == "mean" else "a shift"
 
 
 @kernel

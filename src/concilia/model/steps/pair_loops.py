@@ -1,4 +1,4 @@
-"""The compiled loops over a pair's rows: apply patches, and add up how the models then stand."""
+"""The compiled loops over a pair's rows: apply patches, and add up the errors that remain."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from concilia.engine.block import Block
-from concilia.engine.compaction import Rows
 from concilia.engine.kernels import LARGEST, Floats, exact_type, floats, kernel, summing_kernel
 
 # Every patch passes over a chunk in the first-level cache while the next chunk is on its way.
@@ -16,7 +15,7 @@ _CHUNK = 256
 Limits = tuple[float, float, float]  # The gap that counts, and the bounds.
 
 
-class Standing(NamedTuple):
+class PairSums(NamedTuple):
     """Weighted sums over a pair's rows."""
 
     weight: Floats  # By side.
@@ -24,7 +23,7 @@ class Standing(NamedTuple):
     loss: Floats  # By model.
 
 
-class Patches(NamedTuple):
+class PatchTable(NamedTuple):
     """Some rounds' patches, as the loops read them."""
 
     table: Floats  # A row for each: the side, the model patched and the shift.
@@ -45,23 +44,15 @@ class Patches(NamedTuple):
         new = outs.get(0, unwanted), outs.get(1, unwanted)
         return _write(floats(first), floats(second), self.table, self.limits, pair, *new)
 
-    def standing(self, block: Block) -> Standing:
-        """How the block's models stand after the patches, which are not written down."""
+    def sums(self, block: Block) -> PairSums:
+        """The sums over the block's two models as they would be after the patches."""
         # Every round reads these again, so it pays to compile for narrow types, not to convert.
         narrowest = exact_type(*block.raw_scores)
         first, second = (floats(piece, narrowest) for piece in block.raw_scores)
         labels = floats(block.raw_labels, exact_type(block.raw_labels))
         weights, pair = block.given_weights(), np.empty((2, _CHUNK))
         sums = _add_up(first, second, labels, weights, self.table, self.limits, pair)
-        return Standing(*map(np.array, sums))
-
-
-def find_disputed(block: Block, gap: float) -> tuple[Rows, Floats]:
-    """The rows on which the models disagree, and each model's loss on the others."""
-    columns = block.score(0), block.score(1), block.labels(), block.given_weights()
-    listed = np.empty(block.rows, np.uint32)
-    count, *loss = _list_disputed(*columns, gap, listed)
-    return listed[:count], np.array(loss)
+        return PairSums(*map(np.array, sums))
 
 
 @kernel
@@ -142,25 +133,3 @@ def _add_up(
             loss_second += weight * error_second * error_second
     residuals = (above_first, above_second), (below_first, below_second)
     return (above, below), residuals, (loss_first, loss_second)
-
-
-@summing_kernel
-def _list_disputed(
-    first: Floats, second: Floats, labels: Floats, weights: Floats | None, gap: float, listed: Rows
-) -> tuple[np.uint64, float, float]:
-    count, loss_first, loss_second = np.uint64(0), 0.0, 0.0
-    for chunk in range(0, len(first), _CHUNK):
-        start, stop = np.uint64(chunk), np.uint64(min(chunk + _CHUNK, len(first)))
-        behind = start - count  # Marks go where the list will grow; it never overtakes them.
-        for row in range(start, stop):
-            listed[row - behind] = apart = abs(first[row] - second[row]) > gap
-            weight = 1.0 if weights is None else weights[row]
-            weight = 0.0 if apart else weight
-            error_first, error_second = labels[row] - first[row], labels[row] - second[row]
-            loss_first += weight * error_first * error_first
-            loss_second += weight * error_second * error_second
-        for row in range(start, stop):
-            mark = listed[row - behind]
-            listed[count] = row  # Written either way, so that no branch is mispredicted.
-            count += mark
-    return count, loss_first, loss_second

@@ -8,12 +8,12 @@ from concilia.engine.block import Block
 from concilia.engine.cells import Index
 from concilia.engine.kernels import Floats, floats, kernel
 from concilia.groups.factors import Keys, number_keys
-from concilia.measure.results import cells_of, to_groups
+from concilia.stats.noise import centred_squares, effective_rows
 
 _UNWEIGHTED_SUMS = 5
 
 
-class Residuals(NamedTuple):
+class ErrorSums(NamedTuple):
     """Sums over each group's rows, of the weight w, the label y and the error e = f − y."""
 
     rows: Floats
@@ -27,7 +27,7 @@ class Residuals(NamedTuple):
     wwe: Floats
 
     @classmethod
-    def of(cls, sums: Floats) -> "Residuals":
+    def of(cls, sums: Floats) -> "ErrorSums":
         if len(sums) == _UNWEIGHTED_SUMS:
             sums = sums[[0, 1, 2, 3, 4, 0, 0, 0, 2]]  # Every power of w is 1.
         return cls(*sums)
@@ -42,8 +42,7 @@ class Residuals(NamedTuple):
 
     @property
     def effective_rows(self) -> Floats:
-        """Kish's effective sample size."""
-        return self.w**2 / self.ww
+        return effective_rows(self.w, self.ww)
 
     @property
     def step(self) -> Floats:
@@ -53,8 +52,7 @@ class Residuals(NamedTuple):
     @property
     def variance(self) -> Floats:
         """Of one row's error. Over `effective_rows` it is the mean's sandwich variance."""
-        variance = (self.wwee - 2 * self.error * self.wwe) / self.ww + self.error**2
-        return np.where(variance > 1e-11 * self.error**2, variance, 0)  # The rest is rounding.
+        return centred_squares(self.error, self.ww, self.wwe, self.wwee) / self.ww
 
     @property
     def jump(self) -> Floats:
@@ -65,16 +63,15 @@ class Residuals(NamedTuple):
 
 
 def by_group(block: Block) -> Floats:
-    """The (sums, groups) of `Residuals.of`."""
-    return to_groups(block, _by_cell(block, *cells_of(block)))
+    """The (sums, groups) of `ErrorSums.of`."""
+    return block.cells.totals(_by_cell(block, block.cell, len(block.cells)))
 
 
 def by_range(cuts: Floats, groups: int, block: Block) -> Floats:
     """The same as (sums, ranges, groups). Range i is above cut i - 1, up to and with cut i."""
-    cell, _ = cells_of(block)
     ranges = len(cuts) + 1
     # Only the pairs of a cell and a range that occur, which are never more than the rows.
-    keys = cell.astype(np.uint64) * np.uint64(ranges)
+    keys = block.cell.astype(np.uint64) * np.uint64(ranges)
     _add_range(block.score(0), floats(cuts), keys)
     pair, first_rows = number_keys(keys)
     by_pair = _by_cell(block, pair, len(first_rows))
@@ -82,12 +79,12 @@ def by_range(cuts: Floats, groups: int, block: Block) -> Floats:
     sums = np.zeros((len(by_pair), ranges, groups))
     for place in np.unique(range_of_pair):
         here = np.flatnonzero(range_of_pair == place)
-        sums[:, place] = to_groups(block, by_pair[:, here], cell_of_pair[here])
+        sums[:, place] = block.cells.take(cell_of_pair[here]).totals(by_pair[:, here])
     return sums
 
 
 def _by_cell(block: Block, cell: Index, cells: int) -> Floats:
-    count = _UNWEIGHTED_SUMS if block.raw_weights is None else len(Residuals._fields)
+    count = _UNWEIGHTED_SUMS if block.raw_weights is None else len(ErrorSums._fields)
     sums = np.zeros((cells, count))
     _add_powers(block.score(0), block.labels(), block.weights(), cell, sums)
     return sums.T

@@ -1,4 +1,4 @@
-"""Rising calibration curves, one for each cell.
+"""The step that passes each score through a rising calibration curve.
 
 On the axis of log-odds (for probabilities) or of the label, a curve is straight between knots
 that all cells share. Its *shape* is a shift at the middle knot and a change to the slope of 1 on
@@ -6,13 +6,16 @@ each segment. Shapes add up over a cell's groups.
 """
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from concilia.engine.cells import Index
-from concilia.engine.kernels import Floats, floats, kernel
+from concilia.engine.kernels import Floats, Ints, floats, kernel
+from concilia.inputs.schema import Inputs
+from concilia.model.steps.base import Correction, Move, Workspace, check_groups, groups_of
 from concilia.stats.bounds import Bounds
 
 _FLATTEST = 1e-5  # The least slope, so that no two scores of a cell become one.
@@ -23,8 +26,8 @@ class Axis(Struct, frozen=True, dict=True):
     """Where scores lie, and where curves may bend."""
 
     # For probabilities only: the log-odds past which the axis is compressed, so that scores of
-    # exactly 0 and 1 have a place, and extreme scores keep their order without ruling the fit.
-    reach: float | None
+    # exactly 0 and 1 have a place, and extreme scores keep their order without dominating the fit.
+    log_odds_limit: float | None
     bounds: Bounds
     knots: tuple[float, ...] = (0.0,)
 
@@ -34,7 +37,7 @@ class Axis(Struct, frozen=True, dict=True):
 
     @property
     def logistic(self) -> bool:
-        return self.reach is not None
+        return self.log_odds_limit is not None
 
     @property
     def segments(self) -> int:
@@ -56,17 +59,17 @@ class Axis(Struct, frozen=True, dict=True):
 
     def place(self, scores: Floats) -> Floats:
         """The scores' positions on the axis."""
-        if self.reach is None:
+        if self.log_odds_limit is None:
             return floats(scores)
         log_odds = np.log(np.maximum(scores, _TINIEST) / np.maximum(1 - scores, 2.0**-54))
-        far = np.flatnonzero(np.abs(log_odds) > self.reach)
-        compressed = self.reach + np.log1p(np.abs(log_odds[far]) - self.reach)
+        far = np.flatnonzero(np.abs(log_odds) > self.log_odds_limit)
+        compressed = self.log_odds_limit + np.log1p(np.abs(log_odds[far]) - self.log_odds_limit)
         log_odds[far] = np.copysign(compressed, log_odds[far])
         return floats(log_odds)
 
     def read(self, positions: Floats) -> Floats:
         """The predictions at some positions."""
-        if self.reach is None:
+        if self.log_odds_limit is None:
             return np.clip(positions, self.bounds.low, self.bounds.high)
         return 1 / (1 + np.exp(np.minimum(-positions, 700)))
 
@@ -76,6 +79,49 @@ class Axis(Struct, frozen=True, dict=True):
         bent = np.empty(len(positions))
         _bend(positions, cell, self.edges, self.origins, self.middle + shapes[0], slopes, bent)
         return bent
+
+
+class GroupCurve(Struct, frozen=True):
+    """What one group adds to the curves of its members."""
+
+    group: int
+    share: float  # The group's, of the weight of the fitting rows.
+    shape: tuple[float, ...]  # A shift, and a change to each segment's slope.
+
+
+class Curves(Correction, frozen=True, kw_only=True, dict=True):
+    axis: Axis
+    curves: tuple[GroupCurve, ...]
+
+    def check(self, inputs: Inputs) -> None:
+        check_groups((curve.group for curve in self.curves), inputs)
+        if any(len(curve.shape) != 1 + self.axis.segments for curve in self.curves):
+            raise ValueError("the curves do not match the knots")
+
+    def correct(self, work: Workspace, out: Floats) -> None:
+        block, (groups, amounts) = work.block, self._as_arrays
+        shapes = np.zeros((1 + self.axis.segments, block.cells.layout.groups))
+        shapes[:, groups] = amounts
+        positions = self.axis.place(work.read(self.source))
+        out[:] = self.axis.read(self.axis.bend(positions, block.cell, block.cells.effects(shapes)))
+
+    def moves(self, row: Workspace, inputs: Inputs) -> Iterator[Move]:
+        groups = groups_of(row.block)
+        own = tuple(curve for curve in self.curves if curve.group in groups)
+        score, uncorrected = row.read(self.source)[0], structs.replace(self, curves=()).value(row)
+        if not math.isclose(uncorrected, score):
+            yield Move("temper a near-certain score", uncorrected)
+        elif uncorrected != score and not own:
+            yield Move("no correction", uncorrected)
+        for count, curve in enumerate(own, 1):
+            value = structs.replace(self, curves=own[:count]).value(row)
+            yield Move(inputs.grouping.names[curve.group], value)
+
+    @cached_property
+    def _as_arrays(self) -> tuple[Ints, Floats]:
+        groups = np.array([curve.group for curve in self.curves], np.intp)
+        shapes = np.reshape([curve.shape for curve in self.curves], (-1, 1 + self.axis.segments))
+        return groups, shapes.T
 
 
 @kernel

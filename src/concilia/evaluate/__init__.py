@@ -1,0 +1,1 @@
+"""Did a fit help? Typed results, measured on rows that the fit did not see."""

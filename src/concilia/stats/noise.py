@@ -1,0 +1,29 @@
+"""The sampling noise of a weighted sum. Every test, interval and shrinkage takes it from here."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from concilia.engine.kernels import Floats
+
+Sum = TypeVar("Sum", float, Floats)
+
+
+def effective_rows(weight: Sum, squared_weight: Sum) -> Sum:
+    """Kish's effective sample size, from Σw and Σw²."""
+    return weight / squared_weight * weight
+
+
+def centred_squares(mean: Floats, ww: Floats | float, wwx: Floats, wwxx: Floats) -> Floats:
+    """Σ w²·(x − mean)², the sandwich variance of Σ w·x, from Σw², Σw²x and Σw²x²."""
+    squares = wwxx - 2 * mean * wwx + mean**2 * ww
+    return np.where(squares > 1e-11 * mean**2 * ww, squares, 0)  # The rest is rounding.
+
+
+def noise_of_sum(observed: Floats, expected: Floats) -> Floats:
+    """The variance of Σ w·residual, from Σ (w·residual)² and from what the model expects of that.
+
+    Each alone is at times far too low: the observed in a group that happens to hold no rare event,
+    the expected in one that holds an outlier or is noisier than the rest.
+    """
+    return np.maximum(observed, expected)
