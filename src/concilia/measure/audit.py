@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,9 @@ from concilia.errors import InputError
 from concilia.inputs.dataset import Dataset, check
 from concilia.inputs.settings import check_number
 from concilia.inputs.table import Table, bind
+from concilia.measure.coverage import coverage_findings
 from concilia.measure.error_sums import ErrorSums, by_group, by_range
+from concilia.measure.findings import Findings, rounding
 from concilia.measure.margins import binary_interval, real_interval
 from concilia.measure.results import as_builtins
 from concilia.model.estimator import Result
@@ -58,22 +60,6 @@ class Audit(Result):
 
     def __repr__(self) -> str:
         return f"Audit({self.kind}: {len(self.flagged)} of {len(self.table)} groups flagged)"
-
-
-class Findings(NamedTuple):
-    """One value for each group, or for each score range of each group."""
-
-    sums: ErrorSums
-    predicted: Floats
-    observed: Floats
-    error: Floats
-    low: Floats
-    high: Floats
-
-    @property
-    def least_error(self) -> Floats:
-        """The distance from zero to the interval."""
-        return np.maximum(self.low, -self.high).clip(0)
 
 
 def audit(
@@ -152,7 +138,7 @@ def audit_of(
     tail = (1 - confidence) / (2 * len(names))  # Bonferroni, which holds however groups overlap.
     ranges = None
     if level is not None:
-        found = _levels(data, level, tail)
+        found = coverage_findings(data, level, tail)
     elif calibration:
         found, ranges = _calibration(data, names, tail)
     else:
@@ -180,43 +166,8 @@ def _means(data: Dataset, totals: Floats, everyone: Floats, tail: float) -> Find
         low, high = binary_interval(sums, tail)
     else:
         low, high = real_interval(sums, ErrorSums.of(everyone), tail)
-        low, high = low - _rounding(data), high + _rounding(data)
+        low, high = low - rounding(data), high + rounding(data)
     return Findings(sums, sums.observed + sums.error, sums.observed, sums.error, low, high)
-
-
-def _levels(data: Dataset, level: float, tail: float) -> Findings:
-    """Labels that tie with a bound may count on either side of it, whichever fits the level."""
-    totals, crossed = data.blocks.sum(partial(_count_inside, level, _rounding(data)))
-    if crossed.rows:
-        lower, upper = data.inputs.models
-        raise InputError(
-            f"The lower bound {lower!r} is above the upper bound {upper!r} in {crossed.rows:,} of "
-            f"the rows, first in row {crossed.first.low:.0f} (from 0). Pass the lower bound first."
-        )
-    strict, closed = map(ErrorSums.of, totals)
-    # The sums hold level − inside, so the signs and the ends change places.
-    low, high = -binary_interval(strict, tail)[1], -binary_interval(closed, tail)[0]
-    observed = np.clip(level, strict.observed, closed.observed)
-    return Findings(closed, np.full_like(observed, level), observed, observed - level, low, high)
-
-
-class _Crossed(NamedTuple):
-    rows: int
-    first: Span
-
-
-def _count_inside(level: float, slack: float, block: Block) -> tuple[Any, _Crossed]:
-    labels, upper = block.labels(), block.score(-1)
-    depth, crossed = upper - labels, np.empty(0, np.intp)  # How far inside each label lies.
-    if len(block.raw_scores) == 2:
-        lower = block.score(0)
-        depth = np.minimum(depth, labels - lower)
-        crossed = np.flatnonzero(lower > upper + slack) + block.start
-    claim = block.replace(raw_scores=[np.full(block.rows, level)])
-    strict = by_group(claim.replace(raw_labels=depth > slack))
-    tied = (np.abs(depth) <= slack).any()
-    closed = by_group(claim.replace(raw_labels=depth >= -slack)) if tied else strict
-    return (strict, closed), _Crossed(len(crossed), Span.of(crossed.astype(float)))
 
 
 def _calibration(data: Dataset, names: pl.Series, tail: float) -> tuple[Findings, pl.DataFrame]:
@@ -263,11 +214,6 @@ def _range_edges(data: Dataset) -> Floats:
 def _span_below(limit: float, block: Block) -> Span:
     scores = block.score(0)
     return Span.of(scores[(scores < limit) & (block.weights() > 0)])
-
-
-def _rounding(data: Dataset) -> float:
-    """A difference in the label's units that is no more than rounding."""
-    return 1e-9 * data.scale + 1e-14 * max(-data.label_span.low, data.label_span.high)
 
 
 def _columns(data: Dataset, found: Findings) -> dict[str, Any]:
