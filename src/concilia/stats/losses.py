@@ -33,7 +33,8 @@ def interval_score(coverage: float) -> Loss:
 
 
 def squared_errors(scores: Floats, labels: Floats) -> Floats:
-    return np.square(scores - labels)
+    errors = scores - labels
+    return np.square(errors, out=errors)
 
 
 def pinball_losses(residuals: Floats, quantile: float) -> Floats:

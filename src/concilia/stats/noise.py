@@ -14,7 +14,7 @@ def effective_rows(weight: Sum, squared_weight: Sum) -> Sum:
     return weight / squared_weight * weight
 
 
-def centred_squares(mean: Floats, ww: Floats | float, wwx: Floats, wwxx: Floats) -> Floats:
+def centred_squares(mean: Floats, ww: Floats, wwx: Floats, wwxx: Floats) -> Floats:
     """Σ w²·(x − mean)², the sandwich variance of Σ w·x, from Σw², Σw²x and Σw²x²."""
     squares = wwxx - 2 * mean * wwx + mean**2 * ww
     return np.where(squares > 1e-11 * mean**2 * ww, squares, 0)  # The rest is rounding.

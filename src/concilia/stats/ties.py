@@ -30,4 +30,4 @@ def largest_first(values: ArrayLike) -> Ints:
 def first_largest(values: ArrayLike) -> int:
     """The position of the largest of some values of at least zero; of a tie, the first."""
     values = np.asarray(values)
-    return int(np.argmax(values >= values.max() * (1 - TIE)))
+    return int((values >= values[values.argmax()] * (1 - TIE)).argmax())

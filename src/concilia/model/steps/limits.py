@@ -54,9 +54,7 @@ class KeepInside(_Limit, frozen=True, kw_only=True):
         return "keep inside [0, 1]"
 
     def correct(self, work: Workspace, out: Floats) -> None:
-        reference = work.read(self.reference)
-        highest = np.minimum(1 - self.share * (1 - reference), 1)
-        np.clip(work.read(self.source), self.share * reference, highest, out=out)
+        _keep_inside(work.read(self.source), work.read(self.reference), self.share, out)
 
 
 class Snap(_Limit, frozen=True, kw_only=True):
@@ -74,6 +72,13 @@ class Snap(_Limit, frozen=True, kw_only=True):
 
     def correct(self, work: Workspace, out: Floats) -> None:
         _snap(work.read(self.source), 10.0 ** min(max(self.decimals, 0), 308), out)
+
+
+@kernel
+def _keep_inside(values: Floats, reference: Floats, share: float, out: Floats) -> None:
+    for row in range(len(values)):
+        lowest, highest = share * reference[row], 1 - share * (1 - reference[row])
+        out[row] = min(max(values[row], lowest), highest, 1.0)
 
 
 @kernel
