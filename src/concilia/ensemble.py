@@ -13,10 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from concilia.engine.kernels import Floats
 from concilia.errors import InputError
+from concilia.inputs.dataset import check
+from concilia.inputs.table import bind
 from concilia.reconcile.consensus.estimator import Consensus
 from concilia.reconcile.pairwise.reconciler import Reconciler
 
-_SETTINGS = ("estimators", "reconciler", "cv", "n_jobs")
+_SETTINGS = ("estimators", "reconciler", "family", "cv", "n_jobs")
 
 
 class _Reconciled(BaseEstimator):  # type: ignore[misc]
@@ -32,19 +34,21 @@ class _Reconciled(BaseEstimator):  # type: ignore[misc]
         self.cv = cv
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, *, sample_weight: Any = None, cv_groups: Any = None) -> Self:
-        """Fit the reconciler on predictions for unseen rows, then each member on all rows.
-
-        `cv_groups` goes to a splitter such as `GroupKFold`.
-        """
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, cv_groups: Any, exposure: Any = None
+    ) -> Self:
         members = self._checked_members()
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
-        labels, reconciler = self._labels_and_reconciler(y)
-        weights = None if sample_weight is None else np.asarray(sample_weight)
-        fitted = Bunch(**{n: clone(m).fit(X, y, **_weighted(m, weights)) for n, m in members})
-        unseen = self._unseen_scores(fitted, X, y, weights, cv_groups)
-        self.reconciler_ = reconciler.fit(unseen, labels, sample_weight=weights)
+        labels, reconciler = self._labels_and_reconciler(y, exposure is not None)
+        weights = member_weights = None if sample_weight is None else np.asarray(sample_weight)
+        if exposure is not None:
+            y, member_weights = _rates_and_weights(labels, weights, exposure)
+        fitted = Bunch(
+            **{n: clone(m).fit(X, y, **_weighted(m, member_weights)) for n, m in members}
+        )
+        unseen = self._unseen_scores(fitted, X, y, member_weights, cv_groups)
+        self.reconciler_ = reconciler.fit(unseen, labels, sample_weight=weights, exposure=exposure)
         self.named_estimators_, self.estimators_ = fitted, list(fitted.values())
         return self
 
@@ -144,11 +148,19 @@ class _Reconciled(BaseEstimator):  # type: ignore[misc]
             raise InputError("reconciler must be a Consensus or a Reconciler.")
         return Consensus() if self.reconciler is None else clone(self.reconciler)
 
-    def _labels_and_reconciler(self, y: Any) -> tuple[Any, Any]:
+    def _labels_and_reconciler(self, y: Any, exposed: bool) -> tuple[Any, Any]:
         raise NotImplementedError
 
     def _score(self, name: str, member: Any, predictions: Any) -> Floats:
         raise NotImplementedError
+
+
+def _rates_and_weights(totals: Floats, weights: Any, exposure: Any) -> tuple[Floats, Floats]:
+    """Checked as for any fit, before a member sees them."""
+    table = bind(np.zeros(len(totals)), totals, sample_weight=weights, exposure=exposure)
+    blocks = check(table, family="gaussian").blocks.sum(lambda block: [block])
+    rates, weights = np.hstack([(block.labels(), block.weights()) for block in blocks])
+    return rates, weights
 
 
 def _weighted(member: Any, weights: Any) -> dict[str, Any]:
@@ -183,6 +195,13 @@ class ReconciledClassifier(ClassifierMixin, _Reconciled):  # type: ignore[misc]
 
     _method = "predict_proba"
 
+    def fit(self, X: Any, y: Any, *, sample_weight: Any = None, cv_groups: Any = None) -> Self:
+        """Fit the reconciler on predictions for unseen rows, then each member on all rows.
+
+        `cv_groups` goes to a splitter such as `GroupKFold`.
+        """
+        return self._fit(X, y, sample_weight, cv_groups)
+
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each of `classes_`, as (rows, 2)."""
         positive = self._reconciled(X)
@@ -198,7 +217,7 @@ class ReconciledClassifier(ClassifierMixin, _Reconciled):  # type: ignore[misc]
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _labels_and_reconciler(self, y: Any) -> tuple[Any, Any]:
+    def _labels_and_reconciler(self, y: Any, exposed: bool) -> tuple[Any, Any]:
         check_classification_targets(y)
         classes = unique_labels(y)
         if len(classes) != 2:
@@ -220,6 +239,8 @@ class ReconciledClassifier(ClassifierMixin, _Reconciled):  # type: ignore[misc]
 class ReconciledRegressor(RegressorMixin, _Reconciled):  # type: ignore[misc]
     """One prediction from several regressors. It works as `ReconciledClassifier` does.
 
+    `family` is the reconciler's: "binomial", "poisson", "gaussian", or chosen from the data.
+
     >>> from sklearn.dummy import DummyRegressor
     >>> from sklearn.linear_model import LinearRegression
     >>> X, y = [[row] for row in range(20)], [3 * row for row in range(20)]
@@ -230,15 +251,48 @@ class ReconciledRegressor(RegressorMixin, _Reconciled):  # type: ignore[misc]
 
     _method = "predict"
 
+    def __init__(
+        self,
+        estimators: Any,
+        *,
+        reconciler: Any = None,
+        family: str = "auto",
+        cv: Any = 5,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(estimators, reconciler=reconciler, cv=cv, n_jobs=n_jobs)
+        self.family = family
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        exposure: Any = None,
+        cv_groups: Any = None,
+    ) -> Self:
+        """With an `exposure`, `y` is a total over it. The members then learn the rate, with the
+        exposure as a weight, and `predict` gives rates.
+        """
+        return self._fit(
+            X, y, sample_weight, cv_groups, None if exposure is None else np.asarray(exposure)
+        )
+
     def predict(self, X: Any) -> Floats:
         return self._reconciled(X)
 
-    def _labels_and_reconciler(self, y: Any) -> tuple[Any, Any]:
+    def _labels_and_reconciler(self, y: Any, exposed: bool) -> tuple[Any, Any]:
         reconciler = self._new_reconciler()
-        # Bounds, even open ones, say that whole numbers are quantities and not classes.
+        y = y.astype(np.float64)
+        if self.family != "auto":
+            reconciler.set_params(family=self.family)
+        # Bounds say that whole numbers are not classes, and that a member may predict any number.
         if reconciler.bounds is None:
-            reconciler.set_params(bounds=(-np.inf, np.inf))
-        return y.astype(np.float64), reconciler
+            fractions = reconciler.family in ("auto", "binomial") and y.min() >= 0 and y.max() <= 1
+            low = 0 if y.min() >= 0 else -np.inf
+            reconciler.set_params(bounds=(low, 1 if fractions and not exposed else np.inf))
+        return y, reconciler
 
     def _score(self, name: str, member: Any, predictions: Any) -> Floats:
         return column_or_1d(predictions)

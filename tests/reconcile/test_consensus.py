@@ -11,7 +11,7 @@ import concilia as cc
 from concilia.engine.kernels import floats
 from concilia.model.fitted import Model
 from concilia.model.steps import Patches
-from concilia.reconcile.consensus.blend_sums import products
+from concilia.reconcile.consensus.products import products
 
 
 def contested(rows=6_000, seed=0):

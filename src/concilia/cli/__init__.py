@@ -91,6 +91,8 @@ def audit(
     model: o.Models,
     group: o.Groups = None,
     weight: o.Weight = None,
+    exposure: o.Exposure = None,
+    family: o.Family = "auto",
     quantile: o.Quantile = None,
     coverage: o.Coverage = None,
     calibration: Annotated[bool, typer.Option("--calibration", help="By score range.")] = False,
@@ -115,10 +117,11 @@ def audit(
         from concilia.measure.audit import audit_of
         from concilia.report.measures import describe_audit
 
-        columns = {"label": label, "weight": weight}
+        columns = {"label": label, "weight": weight, "exposure": exposure}
         source = reading.read(run, file, model, columns, group, decimal, drop_bad_rows, scheduler)
         run.step("Auditing", 0.4)
         settings: dict[str, Any] = {"quantile": quantile, "coverage": coverage, "depth": depth}
+        settings |= {"family": family}
         settings |= {"calibration": calibration, "confidence": confidence, "bounds": bounds}
         found = audit_of(source.table, pos_label=positive, **settings)
         writing.finish_measure(
@@ -136,6 +139,8 @@ def reconcile(
     out: o.Out,
     group: o.Groups = None,
     weight: o.Weight = None,
+    exposure: o.Exposure = None,
+    family: o.Family = "auto",
     method: Annotated[
         Literal["consensus", "pairwise"], typer.Option(help="pairwise is the paper's Algorithm 1.")
     ] = "consensus",
@@ -165,10 +170,10 @@ def reconcile(
         from concilia.evaluate.reconciling import study_reconcile
         from concilia.report.studies import describe_reconcile
 
-        columns = {"label": label, "weight": weight}
+        columns = {"label": label, "weight": weight, "exposure": exposure}
         source = reading.read(run, file, model, columns, group, decimal, drop_bad_rows, scheduler)
         writing.check_folder(out, source)
-        labels: dict[str, Any] = {"bounds": bounds, "pos_label": positive}
+        labels: dict[str, Any] = {"family": family, "bounds": bounds, "pos_label": positive}
         pairwise = concilia.Reconciler(
             alpha, epsilon, order=order, survivor=survivor, random_state=seed, **labels
         )
@@ -189,6 +194,8 @@ def calibrate(
     out: o.Out,
     group: o.Groups = None,
     weight: o.Weight = None,
+    exposure: o.Exposure = None,
+    family: o.Family = "auto",
     means: Annotated[bool, typer.Option("--means", help="Correct only each group's mean.")] = False,
     quantile: o.Quantile = None,
     coverage: o.Coverage = None,
@@ -219,9 +226,18 @@ def calibrate(
         from concilia.report.studies import describe_calibrate
 
         estimator = choose_calibrator(
-            means, quantile, coverage, solver, tolerance, positive, depth=depth, bounds=bounds
+            means,
+            quantile,
+            coverage,
+            solver,
+            tolerance,
+            positive,
+            family,
+            exposure,
+            depth=depth,
+            bounds=bounds,
         )
-        columns = {"label": label, "weight": weight}
+        columns = {"label": label, "weight": weight, "exposure": exposure}
         source = reading.read(run, file, model, columns, group, decimal, drop_bad_rows, scheduler)
         writing.check_folder(out, source)
         plan = Plan(holdout, seed, depth, run.step)

@@ -40,7 +40,7 @@ def apply_model(
     own = {name: file.only(name) for name in (*inputs.models, *inputs.attributes)}
     attributes = inputs.grouping.attributes
     roles = [own[name] for name in inputs.models], {own[a.name]: a.numeric for a in attributes}
-    limits = dict.fromkeys(roles[0], (inputs.bounds.low, inputs.bounds.high))
+    limits = dict.fromkeys(roles[0], (inputs.score_bounds.low, inputs.score_bounds.high))
 
     def as_fitted(frame: pl.DataFrame) -> dict[str, pl.Series]:
         return {name: frame.get_column(column) for name, column in own.items()}

@@ -13,6 +13,8 @@ def choose_calibrator(
     solver: str,
     tolerance: float | None,
     positive: str | None,
+    family: str,
+    exposure: str | None,
     depth: int,
     bounds: tuple[float, float] | None,
 ) -> Any:
@@ -24,12 +26,19 @@ def choose_calibrator(
         {} if tolerance is None else {"tolerance": tolerance}
     )
     if quantile is None and coverage is None:
-        labels: dict[str, Any] = {"depth": depth, "bounds": bounds, "pos_label": positive}
+        labels: dict[str, Any] = {
+            "depth": depth,
+            "bounds": bounds,
+            "pos_label": positive,
+            "family": family,
+        }
         if means:
             return concilia.GroupMeanCalibrator(**solving, **labels)
         return concilia.Multicalibrator(**labels)
-    if positive is not None:
-        raise InputError("--positive does not go with --quantile or --coverage.")
+    if positive is not None or exposure is not None or family != "auto":
+        raise InputError(
+            "--positive, --family and --exposure do not go with --quantile or --coverage."
+        )
     if coverage is not None:
         return concilia.GroupIntervals(coverage, depth=depth, bounds=bounds)
     return concilia.GroupQuantileCalibrator(quantile or 0.0, **solving, depth=depth, bounds=bounds)

@@ -10,6 +10,8 @@ from typer import Argument, Option
 OPTIONS = {
     "bounds": "--bounds",
     "covariates": "--covariate",
+    "exposure": "--exposure",
+    "family": "--family",
     "mu0": "--mu0",
     "mu1": "--mu1",
     "pos_label": "--positive",
@@ -36,7 +38,9 @@ File = Annotated[
     Path,
     Argument(metavar="FILE", help="CSV, TSV, xlsx, JSON Lines, or a Parquet file, folder or glob."),
 ]
-Label = Annotated[str, option("--label", "COLUMN", "What happened: binary or real-valued.")]
+Label = Annotated[
+    str, option("--label", "COLUMN", "What happened: an event, a count or any number.")
+]
 Models = Annotated[
     list[str],
     option("--model", "COLUMN", "A model's predictions, or a pattern as 'p_*'. Repeat it."),
@@ -45,12 +49,19 @@ Groups = Annotated[
     list[str] | None, option("--group", "COLUMN", "An attribute such as sex or age. Repeat it.")
 ]
 Weight = Annotated[str | None, option("--weight", "COLUMN", "Survey weights.")]
+Exposure = Annotated[
+    str | None, option("--exposure", "COLUMN", "The label is a total over this; models give rates.")
+]
+Family = Annotated[
+    Literal["auto", "binomial", "poisson", "gaussian"],
+    Option(help="Of the label: events, counts or amounts, or any numbers."),
+]
 Positive = Annotated[
     str | None, option("--positive", "VALUE", "The positive label, if not 1, yes or true.")
 ]
 Bounds = Annotated[
     tuple[float, float] | None,
-    option("--bounds", "LOW HIGH", "The range of a real-valued label; an end may be inf."),
+    option("--bounds", "LOW HIGH", "The label's range, to clip to; an end may be inf."),
 ]
 Depth = Annotated[int, option("--depth", "N", "How many group columns an intersection combines.")]
 Alpha = Annotated[float, option("--alpha", "SHARE", "The disagreement that Algorithm 1 may leave.")]

@@ -16,7 +16,7 @@ from concilia.errors import InputError
 from concilia.files.table_file import TableFile, open_file
 from concilia.inputs.table import Table, bind
 
-_LIMITS = {"weight": (0, math.inf), "propensity": (0, 1)}
+_LIMITS = {"weight": (0, math.inf), "exposure": (0, math.inf), "propensity": (0, 1)}
 
 
 @dataclass(frozen=True)

@@ -32,3 +32,24 @@ class GroupCalibrator(Estimator[Record]):
     @property
     def corrections_(self) -> pl.DataFrame:
         raise NotImplementedError
+
+
+class MeanCalibrator(GroupCalibrator[Record]):
+    """The two whose scores estimate the label's mean, and so have a family."""
+
+    @refusing_weights_as_groups
+    def fit(
+        self,
+        f: Any,
+        y: Any = None,
+        groups: Any = None,
+        *,
+        sample_weight: Any = None,
+        exposure: Any = None,
+    ) -> Self:
+        """Learn from the scores `f` and labels `y` of rows that the model was not trained on.
+
+        With an `exposure`, `y` is a total over it, and scores and predictions are rates.
+        """
+        table = bind(f, y, sample_weight=sample_weight, exposure=exposure, groups=groups)
+        return fit_table(self, table)

@@ -9,17 +9,19 @@ from concilia.groups.grouping import Grouping
 from concilia.model.fitted import Model
 from concilia.model.steps import Shifts, ShiftsInTurn
 from concilia.model.steps.shifts import Shift
+from concilia.stats.families import FAMILIES
 
 
 def shift_table(model: Model[Any]) -> pl.DataFrame:
     steps: list[Shifts | ShiftsInTurn] = [*model.steps_of(Shifts), *model.steps_of(ShiftsInTurn)]
-    return by_group((shift for step in steps for shift in step.shifts), model.inputs.grouping)
+    shifts = (shift for step in steps for shift in step.shifts)
+    return in_its_unit(by_group(shifts, model.inputs.grouping), model)
 
 
 def shift_rounds(model: Model[Any]) -> pl.DataFrame:
     """The shifts in their order, if they have one; otherwise no rows."""
     shifts = (shift for step in model.steps_of(ShiftsInTurn) for shift in step.shifts)
-    return _listed(shifts, model.inputs.grouping).with_row_index("round", 1)
+    return in_its_unit(_listed(shifts, model.inputs.grouping), model).with_row_index("round", 1)
 
 
 def by_group(shifts: Iterable[Shift], grouping: Grouping) -> pl.DataFrame:
@@ -30,6 +32,13 @@ def by_group(shifts: Iterable[Shift], grouping: Grouping) -> pl.DataFrame:
         .sum()
         .sort(pl.col("share") * pl.col("shift") ** 2, descending=True, maintain_order=True)
     )
+
+
+def in_its_unit(table: pl.DataFrame, model: Model[Any]) -> pl.DataFrame:
+    """A shift of the logarithm is shown as the factor that it is."""
+    if FAMILIES[model.inputs.family].link != "log":
+        return table
+    return table.with_columns(pl.col("shift").exp()).rename({"shift": "factor"})
 
 
 def _listed(shifts: Iterable[Shift], grouping: Grouping) -> pl.DataFrame:

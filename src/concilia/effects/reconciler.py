@@ -6,13 +6,13 @@ from numbers import Real
 from typing import Any, Self
 
 import polars as pl
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from concilia.consistency.means.regression import correct_after
+from concilia.consistency.means.regression import at_positions, shrunk_shifts
 from concilia.consistency.tables import shift_table
 from concilia.effects import trial
 from concilia.effects.difference import reconcile_by_differences
-from concilia.effects.scores import Overlap, effect_scores
+from concilia.effects.scores import DOUBLY_ROBUST_LOSS, Overlap, effect_scores
 from concilia.errors import InputError
 from concilia.inputs.dataset import check
 from concilia.inputs.settings import (
@@ -27,6 +27,7 @@ from concilia.model.certificate import certificate
 from concilia.model.estimator import Estimator, fit_table
 from concilia.model.fitted import Model
 from concilia.model.steps import AnyStep, PairPatches
+from concilia.model.steps.base import predictions
 from concilia.reconcile.consensus import tables
 from concilia.reconcile.consensus.fit import ConsensusRecord, fit_consensus
 from concilia.reconcile.pairwise import records
@@ -140,7 +141,11 @@ class CateReconciler(Estimator[EffectsRecord]):
         record = partial(EffectsRecord, scores.overlap, scores.average_effect, epsilon)
         if self.method == "consensus":
             consensus = fit_consensus(data)
-            return Model(data.inputs, consensus.steps, record(consensus.record))
+            return Model(
+                data.inputs,
+                consensus.steps,
+                record(structs.replace(consensus.record, loss_name=DOUBLY_ROBUST_LOSS.name)),
+            )
         rules = Rules.of(replace(data, scale=scores.scale), self.alpha, epsilon)
         models = range(len(data.inputs.models))
         steps: tuple[AnyStep, ...]
@@ -151,7 +156,7 @@ class CateReconciler(Estimator[EffectsRecord]):
                 data, rules, models, lambda _: "mean", reconcile_by_differences
             )
         if data.inputs.attributes:  # Last, because reconciling does not keep a group's mean right.
-            steps += correct_after(steps, data)[0]
+            steps += (shrunk_shifts(at_positions(data, partial(predictions, steps))),)
         return Model(data.inputs, steps, record())
 
     @property

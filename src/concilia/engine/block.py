@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from concilia.engine.cells import Cells, Index
 from concilia.engine.kernels import Floats, Ints, add_by, floats, kernel
 
+SAMPLING_WEIGHT = "sampling_weight"  # The extra that a block has if its weights hold an exposure.
+
 Piece = Any  # A slice of one of the caller's columns: a NumPy array or a polars Series.
 
 
@@ -68,6 +70,14 @@ class Block(Struct, frozen=True, kw_only=True):
         if self.raw_weights is None:
             return _ones(self.rows.bit_length())[: self.rows]
         return floats(self.raw_weights)
+
+    def sampling_weights(self) -> Floats:
+        """The weights without the exposure, which adds evidence where a survey weight adds none."""
+        return (
+            floats(self.raw_extras[SAMPLING_WEIGHT])
+            if SAMPLING_WEIGHT in self.raw_extras
+            else self.weights()
+        )
 
     def given_weights(self) -> Floats | None:
         """The weights, or None if there are none, so that a kernel can read one column less."""

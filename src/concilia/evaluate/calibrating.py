@@ -15,14 +15,25 @@ from concilia.engine.kernels import Floats
 from concilia.errors import DataWarning
 from concilia.evaluate.audits import GroupAudits, audit_both
 from concilia.evaluate.comparison import Comparison, compare
-from concilia.evaluate.holdout import Parts, Plan, Scores, outputs_of, read_like, refit, scored_by
+from concilia.evaluate.holdout import (
+    Parts,
+    Plan,
+    Scores,
+    outputs_of,
+    read_like,
+    refit,
+    scored_by,
+    with_probabilities,
+)
 from concilia.inputs.dataset import check
+from concilia.inputs.survey import in_numbers
 from concilia.inputs.table import Table
 from concilia.measure.audit import Audit, audit_of
 from concilia.model.estimator import fit_table
 from concilia.model.steps import Interval
 from concilia.stats.estimates import estimates
-from concilia.stats.losses import interval_score, pinball_loss, squared_loss
+from concilia.stats.families import FAMILIES
+from concilia.stats.losses import interval_score, pinball_loss
 
 Calibrator = GroupMeanCalibrator | Multicalibrator | GroupQuantileCalibrator | GroupIntervals
 
@@ -60,12 +71,10 @@ def study_calibrate(table: Table, estimator: Calibrator, plan: Plan) -> Calibrat
         audit, notes = None, check(table, target="quantile").notes
     else:
         audit = audit_of(
-            table,
-            **_level(estimator),
+            with_probabilities(in_numbers(table, pos_label), model),
+            **(_level(estimator) or read_like(model.inputs)),
             calibration=isinstance(estimator, Multicalibrator),
             depth=plan.depth,
-            bounds=estimator.bounds,
-            pos_label=pos_label,
         )
         notes = audit.notes
     parts = plan.hold_out(table, rows, model, pos_label)
@@ -90,10 +99,14 @@ def _test(parts: Parts, estimator: Calibrator, plan: Plan) -> CalibratorTest | N
     if isinstance(estimator, GroupQuantileCalibrator):
         loss, reading = pinball_loss(estimator.quantile), {}
     else:
-        bounds = estimator.model_.inputs.bounds
-        loss, reading = squared_loss(bounds), read_like(bounds)
+        loss, reading = (
+            FAMILIES[estimator.model_.inputs.family].loss,
+            read_like(estimator.model_.inputs),
+        )
+    model = refit(estimator, parts.fitting, **reading)
+    parts = parts.with_probabilities(model)
     held = parts.held_out
-    new = outputs_of(held, refit(estimator, parts.fitting, **reading))
+    new = outputs_of(held, model)
     after = scored_by(held, new, estimator.model_.outputs)
     names = [*held.roles.models, "calibrated"]
     return CalibratorTest(

@@ -6,16 +6,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from concilia.engine.block import Block
 from concilia.engine.kernels import Floats
+from concilia.inputs.exposure import in_rates
+from concilia.inputs.schema import Inputs
 from concilia.inputs.settings import check_number, check_whole
 from concilia.inputs.survey import in_numbers
 from concilia.inputs.table import Table
 from concilia.model.estimator import Estimator, fit_table
 from concilia.model.fitted import Model
 from concilia.model.replay import compute
-from concilia.stats.bounds import Bounds
+from concilia.model.steps import ToProbabilities
+from concilia.model.steps.base import run
 from concilia.stats.sampling import uniforms
 
 FEWEST_ROWS = 10  # In each part.
@@ -37,6 +41,13 @@ class Parts:
     fitting: Table
     held_out: Table
     sizes: Sizes
+
+    def with_probabilities(self, model: Model[Any]) -> "Parts":
+        """So that raw scores can be judged. `model` must come from the fitting part."""
+        fitting, held_out = (
+            with_probabilities(table, model) for table in (self.fitting, self.held_out)
+        )
+        return Parts(fitting, held_out, self.sizes)
 
 
 def _ignore(doing: str, done: float) -> None:
@@ -69,7 +80,7 @@ class Plan:
         table = replace(table, roles=replace(table.roles, learnt=model.inputs.grouping.attributes))
         sampled = min(1.0, min(_MOST_ROWS, _MOST_VALUES / len(table.roles.models)) / rows)
         shares = sampled * (1 - self.holdout), sampled * self.holdout
-        parts = _split(in_numbers(table, pos_label), *shares, self.seed)
+        parts = _split(in_rates(in_numbers(table, pos_label)), *shares, self.seed)
         sizes = [part.blocks.sum(_rows_with_weight) or 0 for part in parts]
         return Parts(*parts, Sizes(*sizes)) if min(sizes) >= FEWEST_ROWS else None
 
@@ -80,12 +91,16 @@ def refit(estimator: Estimator[Any], part: Table, **settings: Any) -> Model[Any]
     return fit_table(copy, part).model_
 
 
-def read_like(bounds: Bounds) -> dict[str, Any]:
+def read_like(inputs: Inputs) -> dict[str, Any]:
     """Settings that make a part be read as the whole was, whichever labels it happens to hold."""
-    return {"bounds": (bounds.lower, bounds.upper), "pos_label": None}
+    bounds = inputs.bounds.lower, inputs.bounds.upper
+    return {"family": inputs.family, "bounds": bounds, "pos_label": None}
 
 
 def outputs_of(table: Table, model: Model[Any]) -> Scores:
+    """For a table `with_probabilities`."""
+    steps = tuple(step for step in model.steps if not isinstance(step, ToProbabilities))
+    model = structs.replace(model, steps=steps)
     return partial(compute, table.roles, model.inputs, model.fill, len(model.outputs))
 
 
@@ -116,3 +131,10 @@ def _split(table: Table, fitting: float, held_out: float, seed: int) -> tuple[Ta
     both, _ = table.blocks.filter(sample)  # One pass over an input that may be slow to read.
     first, second = (both.filter(partial(part, held))[0] for held in (False, True))
     return Table(table.roles, first), Table(table.roles, second)
+
+
+def with_probabilities(table: Table, model: Model[Any]) -> Table:
+    """A table in numbers, with any raw scores as the probabilities that `model` makes of them."""
+    if not (steps := model.steps_of(ToProbabilities)):
+        return table
+    return replace(table, blocks=table.blocks.map(lambda block: run(steps, block).block))

@@ -12,7 +12,16 @@ from concilia.engine.kernels import Floats
 from concilia.evaluate import pairs
 from concilia.evaluate.audits import GroupAudits, audit_both
 from concilia.evaluate.comparison import Comparison, compare
-from concilia.evaluate.holdout import Parts, Plan, Scores, outputs_of, read_like, refit, scored_by
+from concilia.evaluate.holdout import (
+    Parts,
+    Plan,
+    Scores,
+    outputs_of,
+    read_like,
+    refit,
+    scored_by,
+    with_probabilities,
+)
 from concilia.inputs.survey import in_numbers
 from concilia.inputs.table import Table
 from concilia.measure.multiplicity import Multiplicity, multiplicity_of
@@ -21,6 +30,7 @@ from concilia.model.fitted import Model
 from concilia.model.steps import PairPatches
 from concilia.reconcile.consensus.estimator import Consensus
 from concilia.reconcile.pairwise.reconciler import Reconciler
+from concilia.stats.families import FAMILIES
 from concilia.stats.losses import Loss, squared_loss
 
 
@@ -50,10 +60,10 @@ def study_reconcile(
     """A consensus is compared with `pairwise`. Otherwise the two are the same estimator."""
     plan.progress("Reconciling", 0.25)
     model = fit_table(estimator, table).model_
-    reading = read_like(model.inputs.bounds)
+    reading = read_like(model.inputs)
     plan.progress("Measuring the disagreement", 0.45)
     found = multiplicity_of(
-        in_numbers(table, estimator.pos_label),
+        with_probabilities(in_numbers(table, estimator.pos_label), model),
         epsilon=pairwise.epsilon,
         threshold=threshold,
         depth=plan.depth,
@@ -64,8 +74,14 @@ def study_reconcile(
     methods = {}
     if isinstance(estimator, Consensus):
         methods["Consensus"] = refit(estimator, parts.fitting, **reading)
+        parts = parts.with_probabilities(methods["Consensus"])
     methods["Algorithm 1"] = refit(pairwise, parts.fitting, **reading, epsilon=found.epsilon)
-    loss = squared_loss(model.inputs.bounds)
+    # Each is judged by the loss that it lowers.
+    loss = (
+        FAMILIES[model.inputs.family].loss
+        if isinstance(estimator, Consensus)
+        else squared_loss(model.inputs.bounds)
+    )
     test = compare_reconcilers(parts, methods, found, loss, depth=plan.depth, **reading)
     return ReconcileStudy(estimator, found, test)
 

@@ -1,30 +1,34 @@
 """A table that has passed every rule for input, with what the checks learnt about it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from concilia.engine.block import Block
+from concilia.engine.block import SAMPLING_WEIGHT, Block
 from concilia.engine.kernels import Floats
 from concilia.engine.passes import Blocks
 from concilia.errors import InputError
 from concilia.groups.attributes import Attribute, learn_attribute
 from concilia.groups.grouping import EVERYONE, Grouping, learn_groups
+from concilia.inputs.exposure import in_rates
+from concilia.inputs.outcome import Observed, Outcome, bounds_of_labels, outcome_of_a_mean
 from concilia.inputs.refusals import (
+    check_exposure,
+    check_labels,
     check_not_classes,
     check_roles,
+    check_scores,
     check_values,
-    check_within_bounds,
-    refuse_classes,
 )
 from concilia.inputs.schema import Inputs, Target
-from concilia.inputs.settings import check_bounds, check_whole
-from concilia.inputs.survey import Survey, in_numbers, survey_block
-from concilia.inputs.table import Roles, Table
+from concilia.inputs.settings import check_bounds, check_family, check_whole
+from concilia.inputs.survey import Survey, in_numbers, survey_block, survey_of
+from concilia.inputs.table import EXPOSURE, Roles, Table
 from concilia.stats.bounds import Bounds
+from concilia.stats.families import FAMILIES, Family, FamilyName
 from concilia.stats.moments import Moments
 from concilia.stats.ranges import Ranges, Span
 
@@ -35,10 +39,11 @@ class Dataset:
     inputs: Inputs
     rows: int
     labels: Moments  # Also the total weight and the effective number of rows.
-    probabilities: bool  # Whether the scores are the probabilities of a binary label.
+    family: Family
     scale: float  # The unit of `epsilon`: see `_scale`.
     score_ranges: Ranges
     label_span: Span
+    binary: bool  # Whether the labels are 0 and 1, but for a few fractions.
     weighted: bool
     group_weights: Floats
     notes: tuple[str, ...]
@@ -46,6 +51,10 @@ class Dataset:
     @property
     def weight(self) -> float:
         return self.labels.weight
+
+    @property
+    def probabilities(self) -> bool:
+        return self.family.name == "binomial"
 
     @property
     def grouping(self) -> Grouping:
@@ -62,50 +71,117 @@ def check(
     models: tuple[int, int | None] = (1, None),
     labelled: bool = True,
     target: Target = "mean",
+    family: Any = "auto",
     bounds: Any = None,
     pos_label: Any = None,
     depth: int = 1,
+    raw_scores: bool = False,
+    as_printed: bool = False,
     survey: Survey | None = None,
 ) -> Dataset:
-    """Apply the rules for input, and learn the groups up to a `depth`.
+    """Apply the rules for input, choose the family, and learn the groups up to a `depth`.
 
-    `models` gives the fewest and the most model columns. A caller that has taken the `survey` of a
-    table without groups, in a pass of its own, saves the pass here.
+    `models` gives the fewest and the most model columns. With `raw_scores` the caller can turn
+    logits and the like into probabilities. `as_printed` marks an algorithm of the literature, which
+    the Gaussian family, if asked for by name, does not clip at zero. A caller that has taken the
+    `survey` of a table without groups, in a pass of its own, saves the pass here.
     """
-    roles, depth = table.roles, check_whole("depth", depth, 1)
+    depth, named_family = check_whole("depth", depth, 1), check_family(family)
     check_roles(table, models, labelled)
     given = check_bounds(bounds)
-    blocks, survey = _surveyed(table, pos_label, survey)
-    if not 1e-30 < survey.labels.weight < 1e30:  # Powers would overflow, and only ratios count.
-        heaviest = survey.ranges.high[len(roles.models) + (roles.label is not None)]
-        blocks, survey = _surveyed(table.with_roles(partial(_rescaled, heaviest)), pos_label)
-    scores = survey.ranges[: len(roles.models)]
+    if as_printed and named_family == "gaussian":
+        given = given or Bounds()
+    numbers, survey = _in_checked_numbers(table, pos_label, survey)
+    roles, count = numbers.roles, len(table.roles.models)
+    scores, span = survey.ranges[:count], Span()
+    if roles.label is not None:
+        span = Span(float(survey.ranges.low[count]), float(survey.ranges.high[count]))
+    seen = Observed(numbers, survey.labels, span, scores)
     if target == "mean":
         check_not_classes(roles.models, scores, survey.rows, survey.complements)
-    span, probabilities = _kind_of_labels(table, survey, target, given)
-    limits = Bounds(0.0, 1.0) if probabilities else given or Bounds()
-    bounded = len(roles.models) + (roles.label is not None and target != "difference")
-    check_within_bounds(table, survey.ranges[:bounded], limits, pos_label)
+    outcome = _outcome(seen, target, named_family, given, raw_scores)
+    check_scores(numbers, scores, outcome.score_bounds)
+    if roles.label is not None:
+        check_labels(numbers, span, outcome.bounds, outcome.family)
 
+    blocks = numbers.blocks
     attributes, notes = _attributes(roles, survey, blocks)
     grouping, group_weights = EVERYONE, np.array([survey.labels.weight])
     if attributes:
         grouping, blocks, group_weights = learn_groups(attributes, depth, blocks)
+    scale = _scale(outcome.bounds, survey.labels if roles.label else None, blocks)
     return Dataset(
         blocks=blocks,
         inputs=Inputs(
-            roles.models, roles.models_named, limits, target, grouping, roles.attributes_named
+            models=roles.models,
+            models_named=roles.models_named,
+            bounds=outcome.bounds,
+            score_bounds=outcome.score_bounds,
+            family=outcome.family,
+            target=target,
+            grouping=grouping,
+            attributes_named=roles.attributes_named,
         ),
         rows=survey.rows,
         labels=survey.labels,
-        probabilities=probabilities,
-        scale=_scale(limits, survey.labels if roles.label else None, blocks),
+        family=_family(outcome, seen, scale),
+        scale=scale,
         score_ranges=scores,
         label_span=span,
+        binary=outcome.family == "binomial" and roles.label is not None and seen.mostly_binary,
         weighted=roles.weight is not None,
         group_weights=group_weights,
         notes=notes,
     )
+
+
+def _outcome(
+    seen: Observed, target: Target, family: FamilyName | None, bounds: Bounds | None, raw: bool
+) -> Outcome:
+    if seen.table.roles.label is None:
+        unit = Bounds(0.0, 1.0)
+        if bounds in (None, unit) and seen.scores_within(unit):
+            return Outcome("binomial", unit, unit)
+        return Outcome("gaussian", bounds or Bounds(), Bounds())
+    if target == "mean":
+        return outcome_of_a_mean(seen, family, bounds, raw)
+    if bounds is None and target == "quantile":
+        bounds = bounds_of_labels(seen.span)
+    return Outcome("gaussian", bounds or Bounds(), Bounds())
+
+
+def _family(outcome: Outcome, seen: Observed, scale: float) -> Family:
+    if outcome.family == "poisson":
+        scale = seen.labels.mean or float(seen.scores.high.max()) or 1.0
+    return FAMILIES[outcome.family](outcome.bounds, abs(scale))
+
+
+def _in_checked_numbers(
+    table: Table, pos_label: Any, survey: Survey | None
+) -> tuple[Table, Survey]:
+    """The table in numbers and factors, with rates for totals and weights of a safe size."""
+    blocks, survey = _surveyed(table, pos_label, survey)
+    numbers = replace(table, blocks=blocks)
+    if EXPOSURE in table.roles.extras:
+        check_exposure(numbers, survey.ranges)
+        numbers, survey = _surveyed_again(in_rates(numbers))
+    if not 1e-30 < survey.labels.weight < 1e30:  # Powers would overflow, and only ratios count.
+        heaviest = survey.ranges.high[len(table.roles.models) + (table.roles.label is not None)]
+        numbers, survey = _surveyed_again(numbers.with_roles(partial(_rescaled, heaviest)))
+    return numbers, survey
+
+
+def _surveyed_again(table: Table) -> tuple[Table, Survey]:
+    """For a table in numbers and factors, whose labels or weights have been changed."""
+    roles = table.roles
+    if table.blocks.resident:
+        blocks, survey = table.blocks.filter(lambda block: (block, survey_of(roles, block, [])))
+        table = replace(table, blocks=blocks)
+    else:
+        survey = table.blocks.sum(lambda block: survey_of(roles, block, []))
+    assert survey is not None
+    check_values(table, survey, None)
+    return table, survey
 
 
 def _surveyed(table: Table, pos_label: Any, survey: Survey | None = None) -> tuple[Blocks, Survey]:
@@ -122,21 +198,6 @@ def _surveyed(table: Table, pos_label: Any, survey: Survey | None = None) -> tup
     if survey.classes and not roles.attributes:
         blocks = blocks.stored()
     return blocks, survey
-
-
-def _kind_of_labels(
-    table: Table, survey: Survey, target: Target, bounds: Bounds | None
-) -> tuple[Span, bool]:
-    """The labels' span, and whether the scores are the probabilities of a binary label."""
-    count, labels = len(table.roles.models), survey.labels
-    may_be = target == "mean" and bounds in (None, Bounds(0, 1))
-    if table.roles.label is None:
-        return Span(), may_be and not survey.ranges[:count].outside(0, 1)
-    span = Span(float(survey.ranges.low[count]), float(survey.ranges.high[count]))
-    binary = labels.whole and span.low >= 0 and span.high <= 1
-    if bounds is None and target == "mean" and labels.whole and not binary:
-        refuse_classes(table, labels, span, survey.ranges[:count])
-    return span, may_be and binary
 
 
 def _attributes(
@@ -164,4 +225,8 @@ def _scale(bounds: Bounds, labels: Moments | None, blocks: Blocks) -> float:
 
 
 def _rescaled(heaviest: float, block: Block) -> Block:
-    return block.replace(raw_weights=block.weights() / heaviest)
+    extras = {
+        role: block.extra(role) / heaviest if role == SAMPLING_WEIGHT else piece
+        for role, piece in block.raw_extras.items()
+    }
+    return block.replace(raw_weights=block.weights() / heaviest, raw_extras=extras)

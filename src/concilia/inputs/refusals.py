@@ -1,6 +1,5 @@
 """The rules for input that a survey can show to be broken, and the errors that say where."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,11 +8,10 @@ import numpy as np
 from concilia.engine.block import Block
 from concilia.engine.kernels import Floats, floats
 from concilia.errors import InputError, listing
-from concilia.inputs.labels import NAME_THE_POSITIVE, ONLY_TWO_KINDS, check_classes
+from concilia.inputs.labels import check_classes
 from concilia.inputs.survey import Complements, Survey, as_numbers, numeric_names
-from concilia.inputs.table import Table
+from concilia.inputs.table import EXPOSURE, Table
 from concilia.stats.bounds import Bounds
-from concilia.stats.moments import Moments
 from concilia.stats.ranges import Ranges, Span
 
 
@@ -29,19 +27,55 @@ def check_size(table: Table, ranges: Ranges, largest: float, pos_label: Any = No
         raise InputError(f"{found} The limit is {largest:g}: use a larger unit.")
 
 
-def check_within_bounds(
-    table: Table, ranges: Ranges, bounds: Bounds, pos_label: Any = None
+def check_scores(table: Table, scores: Ranges, bounds: Bounds, pos_label: Any = None) -> None:
+    rule = f"Values outside the bounds {bounds} are not allowed."
+    if bounds == Bounds(0, 1):
+        rule = (
+            "Scores outside [0, 1] are not probabilities: convert logits or percentages, or fit a "
+            'consensus or a calibrator to them with `family="binomial"`.'
+        )
+    _check_within(table, scores, 0, bounds, rule, pos_label)
+
+
+def check_labels(table: Table, span: Span, bounds: Bounds, family: str) -> None:
+    rule = f"Labels outside {bounds} are not allowed, with these bounds and the {family} family."
+    ends = Ranges(np.array([span.low]), np.array([span.high]))
+    _check_within(table, ends, len(table.roles.models), bounds, rule)
+
+
+def _check_within(
+    table: Table, ranges: Ranges, first: int, bounds: Bounds, rule: str, pos_label: Any = None
 ) -> None:
+    """The `ranges` are those of the numeric columns from the `first` on."""
+
     def is_outside(values: Floats) -> Any:
         return (values < bounds.low) | (values > bounds.high)
 
     for column in ranges.outside(bounds.low, bounds.high)[:1]:
-        rule = f"Values outside the bounds {bounds} are not allowed."
-        if bounds == Bounds(0, 1):
-            rule = "Scores outside [0, 1] are not probabilities: convert logits or percentages."
         if column not in ranges.outside(bounds.low - 1e-6, bounds.high + 1e-6):
             rule = f"That is only rounding: clip them to {bounds}."
-        raise InputError(f"{bad_rows(table, column, is_outside, 'out-of-range', pos_label)} {rule}")
+        found = bad_rows(table, first + column, is_outside, "out-of-range", pos_label)
+        raise InputError(f"{found} {rule}")
+
+
+def check_exposure(table: Table, ranges: Ranges) -> None:
+    """For a table in numbers. A row without exposure can have no total."""
+    roles = table.roles
+    column = len(ranges.low) - len(roles.extras) + list(roles.extras).index(EXPOSURE)
+    name = roles.extras[EXPOSURE]
+    if ranges.low[column] < 0:
+        raise InputError(bad_rows(table, column, lambda v: v < 0, "negative exposure"))
+    if ranges.high[column] == 0:
+        raise InputError(f"Every exposure in {name!r} is zero.")
+    if ranges.low[column] == 0:
+        unexposed = table.with_roles(_only_unexposed_labels)
+        if unexposed.blocks.sum(lambda block: np.count_nonzero(block.labels())):
+            found = bad_rows(unexposed, len(roles.models), lambda v: v != 0, "non-zero")
+            raise InputError(f"Where {name!r} is zero, {found} Those have no rate: leave them out.")
+
+
+def _only_unexposed_labels(block: Block) -> Block:
+    return block.replace(raw_labels=block.labels() * (block.extra(EXPOSURE) == 0))
 
 
 def check_roles(table: Table, models: tuple[int, int | None], labelled: bool) -> None:
@@ -82,24 +116,6 @@ def check_not_classes(
                 "of a predict_proba matrix do. Pass one column for each model: its probability of "
                 "the positive class."
             )
-
-
-def refuse_classes(table: Table, labels: Moments, span: Span, scores: Ranges) -> None:
-    """Whole numbers other than 0 and 1 may be the codes of classes, which have no mean."""
-    name, low = table.roles.label, 0 if span.low >= 0 else "-inf"
-    if_real = f"if they are counts or amounts, pass `bounds=({low}, inf)` or others"
-    # Only a variable that keeps to the two ends of its range has this largest possible variance.
-    largest = (labels.mean - span.low) * (span.high - labels.mean)
-    if labels.variance > 0 and math.isclose(labels.variance, largest, rel_tol=1e-9):
-        raise InputError(
-            f"{name!r} holds only {span.low:g} and {span.high:g}. {NAME_THE_POSITIVE}; {if_real}."
-        )
-    if span.high - span.low >= 2 and not scores.outside(0, 1):
-        others = bad_rows(table, len(scores.low), lambda v: (v < 0) | (v > 1), "non-binary")
-        raise InputError(
-            f"{name!r} looks like more than two classes, {span.low:g} to {span.high:g}, and the "
-            f"scores like probabilities. {others} {ONLY_TWO_KINDS}; {if_real}."
-        )
 
 
 def bad_rows(

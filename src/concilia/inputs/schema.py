@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from concilia.groups.grouping import EVERYONE, Grouping
 from concilia.stats.bounds import Bounds
+from concilia.stats.families import FamilyName
 
 # What the scores estimate: the label's mean, one of its quantiles, or a difference of two means.
 Target = Literal["mean", "quantile", "difference"]
@@ -14,7 +15,9 @@ Target = Literal["mean", "quantile", "difference"]
 class Inputs(Struct, frozen=True):
     models: tuple[str, ...]
     models_named: bool  # Whether the caller chose the names.
-    bounds: Bounds
+    bounds: Bounds  # Of the labels and the predictions.
+    score_bounds: Bounds  # New scores outside these are refused.
+    family: FamilyName = "gaussian"
     target: Target = "mean"
     grouping: Grouping = EVERYONE
     attributes_named: bool = False

@@ -8,6 +8,7 @@ from typing import Any
 
 from concilia.errors import InputError
 from concilia.stats.bounds import Bounds
+from concilia.stats.families import FAMILY_NAMES, FamilyName
 
 
 def check_number(
@@ -57,4 +58,10 @@ def check_bounds(bounds: Any, name: str = "bounds") -> Bounds | None:
         valid = False
     if not valid:
         raise InputError(f"{name} must be (low, high) with low < high, not {bounds!r}.")
-    return Bounds(*(end if math.isfinite(end) else None for end in (ends.low, ends.high)))
+    return Bounds.between(ends.low, ends.high)
+
+
+def check_family(family: Any) -> FamilyName | None:
+    """None asks for the family that the data suggest."""
+    name = check_choice("family", family, ("auto", *FAMILY_NAMES))
+    return next((known for known in FAMILY_NAMES if known == name), None)

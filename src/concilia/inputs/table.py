@@ -26,6 +26,7 @@ from concilia.inputs.columns import (
 from concilia.inputs.schema import Inputs
 
 MOST_MODELS = 1_000
+EXPOSURE = "exposure"  # The role of an extra column.
 PREDICTION = "prediction"  # The name of an output that stands alone, as a vector.
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")  # After a trip through Arrow or CSV.
 
@@ -106,6 +107,7 @@ def bind(
     y: Any = None,
     *,
     sample_weight: Any = None,
+    exposure: Any = None,
     groups: Any = None,
     covariates: Any = None,
     extras: Mapping[str, Any] | None = None,
@@ -118,7 +120,7 @@ def bind(
     them), which then is no model. `P` may be the path of a file. `observed` names the
     `extras` that, like the label, may be neither a model nor a group column.
     """
-    single = {"label": y, "weight": sample_weight, **(extras or {})}
+    single = {"label": y, "weight": sample_weight, EXPOSURE: exposure, **(extras or {})}
     single = {role: value for role, value in single.items() if value is not None}
     several = {"group": groups, "covariate": covariates}
     if isinstance(P, str | os.PathLike):

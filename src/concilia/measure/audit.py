@@ -12,6 +12,7 @@ from concilia.engine.block import Block
 from concilia.engine.kernels import Floats
 from concilia.errors import InputError
 from concilia.inputs.dataset import Dataset, check
+from concilia.inputs.exposure import has_exposure
 from concilia.inputs.settings import check_number
 from concilia.inputs.table import Table, bind
 from concilia.measure.coverage import coverage_findings
@@ -37,11 +38,13 @@ class Audit(Result):
     `table` has one row a group, the largest violation first: `group`, `rows`, `share` (of the
     weight), `predicted`, `observed`, `error`, its simultaneous interval from `low` to `high`,
     `violation` (share × error²), `flagged` and `too_small`. For calibration, `ranges` has the same
-    columns for each group's score ranges, with `range`, `score_low` and `score_high`.
+    columns for each group's score ranges, with `range`, `score_low` and `score_high`. For counts
+    and amounts both also have the `actual` and `expected` totals, and their `ratio`.
     """
 
     kind: Kind
     level: float | None  # The quantile or the coverage that was asked for.
+    family: str | None  # Of the labels, in an audit of means or of calibration.
     confidence: float
     models: tuple[str, ...]
     rows: int
@@ -68,6 +71,8 @@ def audit(
     groups: Any = None,
     *,
     sample_weight: Any = None,
+    exposure: Any = None,
+    family: str = "auto",
     quantile: float | None = None,
     coverage: float | None = None,
     calibration: bool = False,
@@ -80,7 +85,7 @@ def audit(
 
     The error of a group g is
 
-    - by default E[f − y | g], for probabilities or real-valued labels;
+    - by default E[f − y | g], where with an `exposure` f is a rate and y a total over it;
     - with `quantile=q`, P(y ≤ f | g) − q, and zero if P(y < f | g) ≤ q ≤ P(y ≤ f | g);
     - with `coverage=c` and two columns in `f`, P(lower ≤ y ≤ upper | g) − c, with ties alike;
     - with `calibration=True`, the root mean square of E[f − y | g, range] over score ranges.
@@ -97,7 +102,8 @@ def audit(
     'region = west'
     """
     return audit_of(
-        bind(f, y, sample_weight=sample_weight, groups=groups),
+        bind(f, y, sample_weight=sample_weight, exposure=exposure, groups=groups),
+        family=family,
         quantile=quantile,
         coverage=coverage,
         calibration=calibration,
@@ -111,6 +117,7 @@ def audit(
 def audit_of(
     table: Table,
     *,
+    family: str = "auto",
     quantile: float | None = None,
     coverage: float | None = None,
     calibration: bool = False,
@@ -126,10 +133,13 @@ def audit_of(
             "An audit of coverage needs two columns, the lower and the upper bound; "
             f"{len(table.roles.models)} given."
         )
+    if level is not None and (family != "auto" or has_exposure(table)):
+        raise InputError("`family` and `exposure` describe a mean, not a quantile or an interval.")
     data = check(
         table,
         models=(2, 2) if kind == "coverage" else (1, 1),
         target="mean" if level is None else "quantile",
+        family=family,
         bounds=bounds,
         pos_label=pos_label,
         depth=depth,
@@ -147,7 +157,17 @@ def audit_of(
     columns = _columns(data, found)
     frame = pl.DataFrame({"group": names, **columns})[largest_first(columns["violation"])]
     notes = (*data.notes, *_notes(data, frame))
-    return Audit(kind, level, confidence, data.inputs.models, data.rows, frame, ranges, notes)
+    return Audit(
+        kind,
+        level,
+        data.inputs.family if level is None else None,
+        confidence,
+        data.inputs.models,
+        data.rows,
+        frame,
+        ranges,
+        notes,
+    )
 
 
 def _kind(quantile: Any, coverage: Any, calibration: bool) -> tuple[Kind, float | None]:
@@ -162,7 +182,7 @@ def _kind(quantile: Any, coverage: Any, calibration: bool) -> tuple[Kind, float 
 
 def _means(data: Dataset, totals: Floats, everyone: Floats, tail: float) -> Findings:
     sums = ErrorSums.of(totals)
-    if data.probabilities:
+    if data.binary:
         low, high = binary_interval(sums, tail)
     else:
         low, high = real_interval(sums, ErrorSums.of(everyone), tail)
@@ -218,7 +238,7 @@ def _span_below(limit: float, block: Block) -> Span:
 
 def _columns(data: Dataset, found: Findings) -> dict[str, Any]:
     share, flagged = found.sums.w / data.weight, found.least_error > 0
-    return {
+    columns = {
         "rows": found.sums.rows.astype(np.int64),
         "share": share,
         "predicted": found.predicted,
@@ -230,6 +250,11 @@ def _columns(data: Dataset, found: Findings) -> dict[str, Any]:
         "flagged": flagged,
         "too_small": ~flagged & (found.sums.effective_rows < FEWEST_ROWS * (1 - 1e-9)),
     }
+    if data.family.link != "log":
+        return columns
+    actual, expected = found.sums.wy, found.sums.wy + found.sums.we
+    ratio = np.divide(actual, expected, out=np.where(actual > 0, np.inf, 1.0), where=expected > 0)
+    return columns | {"actual": actual, "expected": expected, "ratio": ratio}
 
 
 def _notes(data: Dataset, table: pl.DataFrame) -> list[str]:

@@ -58,6 +58,11 @@ class Estimator(Result, Generic[Record]):
         """The names of the input columns."""
         return self.model_.inputs.models
 
+    @property
+    def family_(self) -> str:
+        """The family that the labels were taken for: "binomial", "poisson" or "gaussian"."""
+        return self.model_.inputs.family
+
     def predict(self, P: Any, groups: Any = None) -> Any:
         """Replay the fit on new rows: an array, or a lazy result for a LazyFrame or Dask input."""
         return replay.predict(self.model_, bind(P, groups=groups, like=self.model_.inputs))

@@ -12,7 +12,7 @@ from concilia.engine.block import Block, is_row_major
 from concilia.engine.kernels import Floats, floats
 from concilia.errors import DataWarning, InputError, listing
 from concilia.groups.factors import factorize
-from concilia.inputs.refusals import check_finite, check_not_classes, check_within_bounds
+from concilia.inputs.refusals import check_finite, check_not_classes, check_scores
 from concilia.inputs.schema import Inputs
 from concilia.inputs.survey import Complements, as_numbers, score_columns
 from concilia.inputs.table import Outputs, Roles, Table
@@ -73,7 +73,9 @@ def replay(
         if checks_scores and fill(block, own) and not (seen.complements and seen.complements.runs):
             return seen
         ranges = Ranges.of(score_columns(block))
-        if not checks_scores and not ranges.outside(inputs.bounds.low, inputs.bounds.high):
+        if not checks_scores and not ranges.outside(
+            inputs.score_bounds.low, inputs.score_bounds.high
+        ):
             fill(block, own)
         return seen._replace(ranges=ranges)
 
@@ -132,7 +134,7 @@ def _refuse_or_warn(table: Table, inputs: Inputs, seen: Seen | None) -> None:
         raise InputError("The input is empty: it has no rows.")
     if seen.ranges is not None:
         check_finite(table, seen.ranges)
-        check_within_bounds(table, seen.ranges, inputs.bounds)
+        check_scores(table, seen.ranges, inputs.score_bounds)
         if inputs.target == "mean" and seen.complements:
             check_not_classes(inputs.models, seen.ranges, seen.rows, seen.complements)
     if seen.unseen_rows:

@@ -27,7 +27,9 @@ def convert(estimator: str, old: Json) -> Json:
 
 def _inputs(old: Json, target: str) -> Json:
     inputs = {name: old[name] for name in ("models", "bounds", "attributes_named")}
-    inputs |= {"models_named": old["named"], "target": target}
+    inputs |= {"models_named": old["named"], "target": target, "score_bounds": old["bounds"]}
+    if target == "mean" and old["bounds"] == {"lower": 0, "upper": 1}:
+        inputs["family"] = "binomial"
     if grouping := old["grouping"]:
         attributes, depth = grouping["attributes"], grouping["depth"]
         typed = msgspec.convert(attributes, list[Attribute])
@@ -86,7 +88,12 @@ def _consensus(old: Json) -> Json:
         steps += _limited(patches, PREDICTION, bounds, share)
     if old["correction"]:
         steps += _shifts(old["correction"], PREDICTION)
-    record = {"input_losses": old["briers"], "loss": old["brier"], "mean_label": fit["mean_label"]}
+    record = {"input_losses": old["briers"], "input_briers": old["briers"], "loss": old["brier"]}
+    record |= {
+        "loss_name": "Brier score" if share else "mean squared error",
+        "mean_label": fit["mean_label"],
+    }
+    record["slack"] = 1e-9 * min(old["briers"]) + 1e-24 * fit["mean_label"] ** 2
     left = [{"threshold": each["hurdle"], **each} for each in old["standings"]]
     return {"steps": steps, "record": record | {"challenges_left": left}}
 
@@ -100,12 +107,19 @@ def _effects(old: Json) -> Json:
 
 
 def _means(old: Json) -> Json:
-    return {"steps": _shifts(old["correction"], 0), "record": {"briers": old["briers"]}}
+    rounds = old["correction"]["shifts"] if old["correction"]["in_turn"] else []
+    violations = [shift["share"] * shift["amount"] ** 2 for shift in rounds]
+    record = {"briers": old["briers"], "violations": violations}
+    return {"steps": _shifts(old["correction"], 0), "record": record}
 
 
 def _curves(old: Json) -> Json:
-    axis = old["axis"] | {"log_odds_limit": old["axis"]["reach"]}
-    return {"steps": [{"step": "curves", "source": 0, "axis": axis, "curves": old["reshapings"]}]}
+    axis, after = {"link": "identity", "knots": old["axis"]["knots"]}, _limit(old["axis"]["bounds"])
+    if (limit := old["axis"]["reach"]) is not None:
+        axis |= {"link": "logit", "compressed_beyond": {"lower": -limit, "upper": limit}}
+        after = []
+    curves = {"step": "curves", "source": 0, "axis": axis, "curves": old["reshapings"]}
+    return {"steps": [curves, *after]}
 
 
 def _quantiles(old: Json) -> Json:

@@ -43,7 +43,7 @@ def aggregate(
     bounds = Bounds(0.0, 1.0) if method == "mode" and threshold is None else Bounds()
     return replay(
         table,
-        Inputs(models, table.roles.models_named, bounds),
+        Inputs(models, table.roles.models_named, bounds, bounds),
         fills[method],
         [PREDICTION],
         method == "randomized",

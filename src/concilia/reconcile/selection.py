@@ -23,6 +23,8 @@ def select_models(
     within: float | None = None,
     predicate: Callable[[Floats, Floats], bool] | None = None,
     sample_weight: Any = None,
+    exposure: Any = None,
+    family: str = "auto",
     bounds: tuple[float, float] | None = None,
     pos_label: Any = None,
 ) -> list[Any]:
@@ -37,7 +39,8 @@ def select_models(
     ['a', 'b']
     """
     check_choice("score", score, ("brier", "accuracy"))
-    data = check(bind(P, y, sample_weight=sample_weight), bounds=bounds, pos_label=pos_label)
+    table = bind(P, y, sample_weight=sample_weight, exposure=exposure)
+    data = check(table, family=family, bounds=bounds, pos_label=pos_label)
     values = brier_scores(data) if score == "brier" else _accuracies(data)
     slack = TIE * np.abs(values)
     kept = np.ones(len(values), bool)
@@ -58,7 +61,7 @@ def select_models(
 
 
 def _accuracies(data: Dataset) -> Floats:
-    if not data.probabilities:
+    if not (data.probabilities and data.labels.whole):
         raise InputError('score="accuracy" needs binary labels.')
     right = data.blocks.sum(lambda b: ((b.scores() > 0.5) == (b.labels() == 1)) @ b.weights())
     return right / data.weight

@@ -15,29 +15,42 @@ from concilia.consistency.quantiles.intervals import GroupIntervals
 from concilia.effects.reconciler import CateReconciler
 from concilia.effects.scores import DOUBLY_ROBUST_LOSS, Overlap
 from concilia.model.estimator import Estimator
-from concilia.model.steps import Curves
+from concilia.model.steps import Curves, ToProbabilities
 from concilia.reconcile.consensus.estimator import Consensus
 from concilia.reconcile.pairwise.reconciler import MatchEstimator
 from concilia.report import charts
 from concilia.report.charts import AFTER, BEFORE, Series
-from concilia.report.corrections import corrections_section, shifts_section
+from concilia.report.corrections import corrections_section, factors_section, shifts_section
 from concilia.report.document import WHAT_CHANGED, Document, Section
 from concilia.report.reconcilers import describe_consensus, describe_matches
-from concilia.report.words import counted, number, percent, series
+from concilia.report.words import counted, family_note, number, percent, series
 from concilia.stats.bounds import Bounds
+from concilia.stats.links import SCALE_NAMES
 from concilia.stats.losses import squared_loss
 
 
 def describe_fit(estimator: Estimator[Any]) -> Document:
     title = f"{estimator!r}, fitted on {series(estimator.models_)}"
-    return replace(_describe(estimator), title=title)
+    document, inputs = _describe(estimator), estimator.model_.inputs
+    if inputs.target == "quantile":
+        return replace(document, title=title)
+    notes, figures = [family_note(inputs.family)], {"family": inputs.family} | document.figures
+    if lines := [
+        line for step in estimator.model_.steps_of(ToProbabilities) for line in step.lines
+    ]:
+        names = series([inputs.models[line.model] for line in lines])
+        notes.append(
+            f"The scores of {names} are first turned into probabilities by a logistic "
+            "curve, and are judged as those."
+        )
+    return replace(document, title=title, notes=notes, figures=figures)
 
 
 def warnings_of(estimator: Estimator[Any]) -> list[str]:
     """A note if every input is far worse than a constant, as when the wrong class is positive."""
     if isinstance(estimator, Consensus) and estimator.model_.inputs.bounds == Bounds(0, 1):
         record = estimator.model_.record
-        if min(record.input_losses) > max(0.3, 2 * record.mean_label * (1 - record.mean_label)):
+        if min(record.input_briers) > max(0.3, 2 * record.mean_label * (1 - record.mean_label)):
             return ["Every model is far worse than a constant. Is the right label the positive?"]
     return []
 
@@ -49,7 +62,7 @@ def _describe(estimator: Estimator[Any]) -> Document:
 
 @_describe.register
 def _consensus(estimator: Consensus) -> Document:
-    return describe_consensus(estimator, squared_loss(estimator.model_.inputs.bounds))
+    return describe_consensus(estimator, estimator.model_.record)
 
 
 @_describe.register
@@ -59,7 +72,9 @@ def _matches(estimator: MatchEstimator) -> Document:
 
 @_describe.register
 def _shifts(estimator: GroupMeanCalibrator | GroupQuantileCalibrator) -> Document:
-    document = _corrections(estimator, "level", shifts_section(estimator.corrections_))
+    document = _corrections(
+        estimator, "level", shifts_section(estimator.corrections_, estimator.model_)
+    )
     if len(rounds := estimator.transcript_):
         document.figures["transcript"] = rounds
         document.sections.append(Section("Round by round", "On the fitting rows.", table=rounds))
@@ -68,16 +83,19 @@ def _shifts(estimator: GroupMeanCalibrator | GroupQuantileCalibrator) -> Documen
 
 @_describe.register
 def _curves(estimator: Multicalibrator) -> Document:
+    axis, table, more = estimator.model_.steps_of(Curves)[0].axis, estimator.corrections_, ""
     text = (
-        "A group shifts the curve from old score to new (in log-odds, for probabilities) and "
-        "adds to its slope, which starts at 1, in each range of scores."
+        f"A group moves the curve from old score to new, on the scale of the "
+        f"{SCALE_NAMES[axis.link]}, and adds to its slope, which starts at 1, in each range."
     )
-    table, more = estimator.corrections_, ""
-    if limit := estimator.model_.steps_of(Curves)[0].axis.log_odds_limit:
+    if limit := axis.compressed_beyond.upper:
         more = f" Scores within {1 / (1 + np.exp(limit)):.1g} of 0 or 1 are made less certain."
-    return _corrections(
-        estimator, "curve", corrections_section(table, text, table["shift"], "shift"), more
+    section = (
+        factors_section(table, text)
+        if axis.link == "log"
+        else corrections_section(table, text, table["shift"], "shift")
     )
+    return _corrections(estimator, "curve", section, more)
 
 
 @_describe.register
@@ -86,9 +104,7 @@ def _intervals(estimator: GroupIntervals) -> Document:
         estimator.corrections_,
         "The width of an interval is multiplied by its groups' factors.",
     )
-    return _corrections(
-        estimator, "width", corrections_section(table, text, table["factor"] - 1, "factor − 1")
-    )
+    return _corrections(estimator, "width", factors_section(table, text))
 
 
 def _corrections(
@@ -107,11 +123,11 @@ def _corrections(
 @_describe.register
 def _effects(estimator: CateReconciler) -> Document:
     if estimator.model_.record.consensus is not None:
-        document = describe_consensus(estimator, DOUBLY_ROBUST_LOSS)
+        document = describe_consensus(estimator, estimator.model_.record.consensus)
     else:
         document = describe_matches(estimator, DOUBLY_ROBUST_LOSS)
         if estimator.model_.inputs.attributes:
-            document.sections.insert(-1, shifts_section(estimator.corrections_))
+            document.sections.insert(-1, shifts_section(estimator.corrections_, estimator.model_))
             document.figures["corrections"] = estimator.corrections_
     effect, overlap = estimator.average_effect_, estimator.overlap_
     answer = (

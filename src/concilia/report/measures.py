@@ -8,7 +8,7 @@ from concilia.measure.multiplicity import Multiplicity
 from concilia.report import charts
 from concilia.report.charts import AFTER, BEFORE, Series
 from concilia.report.document import Chart, Document, Section
-from concilia.report.words import counted, number, percent, series
+from concilia.report.words import counted, family_note, number, percent, series
 
 _ROWS_FOR_A_CURVE = 500
 _ERRORS = {
@@ -136,7 +136,8 @@ def describe_audit(audit: Audit) -> Document:
         worst = table.filter(pl.col("group") != "everyone")["group"].head(1)
         curves = {name: (audit, name) for name in [*worst, "everyone"]}
         pictures.append(_reliability_chart("Reliability", curves))
-    shown = table.select("group", "rows", "error", "low", "high", _status())
+    totals = ["actual", "expected", "ratio"] if audit.family == "poisson" else []
+    shown = table.select("group", "rows", *totals, "error", "low", "high", _status())
     text = (
         f"The error is the {_ERRORS[audit.kind]}. The intervals hold for all groups at once, with "
         f"{audit.confidence * 100:g}% confidence, and a group is flagged if its own excludes zero."
@@ -145,7 +146,8 @@ def describe_audit(audit: Audit) -> Document:
     level = "" if audit.level is None else f" {audit.level:g}"
     title = f"Audit of {series(audit.models)}: {audit.kind}{level}, on {counted(audit.rows, 'row')}"
     findings = [("Does it hold on every group?", audit_finding(audit))]
-    return Document(title, findings, [section], [*audit.notes], audit.to_dict())
+    notes = [family_note(audit.family), *audit.notes] if audit.family else [*audit.notes]
+    return Document(title, findings, [section], notes, audit.to_dict())
 
 
 def audit_finding(audit: Audit) -> str:

@@ -6,34 +6,44 @@ import numpy as np
 import polars as pl
 
 from concilia.effects.reconciler import CateReconciler
-from concilia.model.steps import PairPatches
+from concilia.model.steps import LogPool, PairPatches, Patches
 from concilia.model.steps.pair import Match, Round
 from concilia.reconcile.consensus.estimator import Consensus
-from concilia.reconcile.consensus.tables import blend_of
+from concilia.reconcile.consensus.fit import ConsensusRecord
+from concilia.reconcile.consensus.tables import weights_and_intercept
 from concilia.reconcile.pairwise.reconciler import MatchEstimator, Reconciler
 from concilia.report import charts
 from concilia.report.charts import AFTER, BEFORE, Series
 from concilia.report.corrections import shifts_section
 from concilia.report.document import WHAT_CHANGED, Chart, Document, Section
 from concilia.report.words import counted, number, percent, series
+from concilia.stats.links import SCALE_NAMES
 from concilia.stats.losses import Loss
 
 _CHALLENGES = " A challenge's z is its evidence in standard errors: up to the bound, it is chance."
 
 
-def describe_consensus(estimator: Consensus | CateReconciler, loss: Loss) -> Document:
-    weights = estimator.weights_.sort("weight", descending=True, maintain_order=True)
-    patches, corrections = estimator.patches_, estimator.corrections_
+def describe_consensus(estimator: Consensus | CateReconciler, record: ConsensusRecord) -> Document:
+    model, patches, corrections = estimator.model_, estimator.patches_, estimator.corrections_
+    weights = estimator.weights_.with_columns(loss=pl.Series(record.input_losses))
+    weights = weights.sort("weight", descending=True, maintain_order=True)
     terms = [
         f"{weight:.3g} × {name}" for name, weight in weights["model", "weight"].rows() if weight
     ]
-    if (intercept := blend_of(estimator.model_).intercept) or not terms:
-        terms.append(f"a constant of {intercept:.3g}")
+    intercept = weights_and_intercept(model)[1]
+    blend = f"the constant {intercept:.3g}"
+    if terms:
+        if intercept:
+            terms.append(f"a constant of {intercept:.3g}")
+        blend = f"a blend of {series(terms)}"
+    for pool in model.steps_of(LogPool):
+        blend += f", on the scale of the {SCALE_NAMES[pool.link]}"
     after = [counted(len(patches), "patch", "patches")] if len(patches) else []
     if len(corrections):
-        after.append(f"shifts for {counted(len(corrections), 'group')}")
-    answer = f"Everyone now gets one answer: a blend of {series(terms)}"
-    answer += f", then {series(after)}." if after else "."
+        after.append(f"corrections for {counted(len(corrections), 'group')}")
+    answer = f"Everyone now gets one answer: {blend}" + (
+        f", then {series(after)}." if after else "."
+    )
     sentences = tuple(
         f"{rows}: add {number(shift)}. That moves {percent(share)} of the rows."
         if towards is None
@@ -44,18 +54,20 @@ def describe_consensus(estimator: Consensus | CateReconciler, loss: Loss) -> Doc
     chart = charts.dots(
         "Weights", weights["model"].to_list(), [Series("", weights["weight"])], "weight"
     )
-    text = f"Each model's weight, and its own {loss.name} on the fitting rows."
+    text = f"Each model's weight, and its own {record.loss_name} on the fitting rows."
     contest = (
         "Each model challenged the blend where the two differ. "
         f"{'These' if sentences else 'No'} challenges stood out from chance."
     )
+    for step in model.steps_of(Patches):
+        contest += f" Gaps and shifts are on the scale of the {SCALE_NAMES[step.link]}."
     claims = estimator.certificate_
     sections = [
-        Section("The blend", text, (chart,), _named(weights, loss), in_terminal=True),
+        Section("The blend", text, (chart,), weights.drop("brier"), in_terminal=True),
         Section("The patches", contest, sentences=sentences),
-        *([shifts_section(corrections)] if len(corrections) else []),
+        *([shifts_section(corrections, model)] if len(corrections) else []),
         _certificate(
-            claims.drop("match", "first", "second").rename({"model": "against"}), loss, _CHALLENGES
+            claims.drop("match", "first", "second").rename({"model": "against"}), _CHALLENGES
         ),
     ]
     figures = {"weights": weights, "intercept": intercept, "patches": patches}
@@ -88,11 +100,12 @@ def describe_matches(estimator: MatchEstimator | CateReconciler, loss: Loss) -> 
     )
     shown = _named(transcript.drop(*implied, "side"), loss)
     text = "On the fitting rows; round 0 is the start of a match."
+    renamed = pl.col("claim").str.replace("Brier score", loss.name, literal=True)
     order = "In this order." if sentences else "None was needed."
     sections = [
         Section("Round by round", text, _round_charts(steps, loss.name), shown, in_terminal=True),
         Section("The patches", order, sentences=sentences),
-        _certificate(estimator.certificate_.drop(*implied, "model"), loss),
+        _certificate(estimator.certificate_.drop(*implied, "model").with_columns(renamed)),
     ]
     figures = {"transcript": transcript, "certificate": estimator.certificate_}
     return Document("", [(WHAT_CHANGED, answer)], sections, figures=figures)
@@ -108,13 +121,10 @@ def _patch_in_words(step: PairPatches, round_: Round, numbered: bool) -> str:
     )
 
 
-def _certificate(claims: pl.DataFrame, loss: Loss, more: str = "") -> Section:
+def _certificate(claims: pl.DataFrame, more: str = "") -> Section:
     failed = len(claims) - int(claims["holds"].sum())
     outcome = f"{failed:,} of {len(claims):,} claims fail" if failed else "Every claim holds"
     text = f"{outcome} on the fitting rows; only held-out figures speak for new ones.{more}"
-    claims = claims.with_columns(
-        pl.col("claim").str.replace("Brier score", loss.name, literal=True)
-    )
     return Section("Certificate", text, table=claims.sort("holds", maintain_order=True))
 
 

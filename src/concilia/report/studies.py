@@ -81,6 +81,7 @@ def _completed(
     return replace(
         opening,
         findings=[*opening.findings, *fit.findings, (_DID_IT_HELP, answer)],
+        notes=[*fit.notes, *opening.notes],
         sections=[*opening.sections, *tested.sections, *for_the_page],
         figures=opening.figures | ({"held_out": tested.figures} if sizes else {}) | fit.figures,
         record=opening.record | sizes,

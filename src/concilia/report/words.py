@@ -87,3 +87,14 @@ def _aligned(name: str, alike: list[Any]) -> Callable[[float], str]:
         return number
     decimals = max(0, 3 - math.floor(math.log10(max(sizes))))
     return lambda value: f"{value:z,.{decimals}f}" if math.isfinite(value) else number(value)
+
+
+_FAMILIES = {
+    "binomial": "binomial: events, or fractions from 0 to 1",
+    "poisson": "Poisson: counts, rates or amounts, which vary more the larger they are",
+    "gaussian": "Gaussian: numbers that vary about as much at any size",
+}
+
+
+def family_note(family: str) -> str:
+    return f"The family of the labels is {_FAMILIES[family]}."

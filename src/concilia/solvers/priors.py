@@ -15,6 +15,9 @@ from concilia.groups.grouping import Grouping
 _GRID = np.append(0.0, np.logspace(-1, 7, 25))
 _BORROWED = 0.3
 
+# What the first correction must show: a term's gain in log-likelihood, or a lone group's z².
+_FIRST_THRESHOLD, _THRESHOLD_GROWTH, _FIRST_OUTLIER = 1.4, 1.5, 6.5
+
 
 class Evidence(NamedTuple):
     """By feature and group: minus the gradient, its derivative and its sampling variance."""
@@ -29,29 +32,51 @@ class Evidence(NamedTuple):
         return ratio(noise, self.curvature + self.curvature[:, :1] / rows)
 
 
+def shows_an_error(grouping: Grouping, evidence: Evidence) -> bool:
+    """One test of the claim that the scores are true, which then fails about one time in thirty."""
+    squared_z, precision = _standardised(evidence)
+    edges, _, rivals = _terms(grouping, evidence)
+    thresholds = _FIRST_THRESHOLD + _THRESHOLD_GROWTH * np.log(rivals)
+    any_term = _variances_of_terms(squared_z, precision, edges, thresholds).any()
+    return bool(any_term or squared_z.max() > 2 * math.log(squared_z.size) + _FIRST_OUTLIER)
+
+
 def unexplained_variances(grouping: Grouping, evidence: Evidence, strictness: float) -> Floats:
     """The variance that the scores call for: that of the term, plus that of a lone outlier.
 
     The evidence is on the groups up to some order, which come first.
     """
-    score, curvature, noise = evidence
-    squared_z, precision = ratio(score**2, noise), ratio(curvature**2, noise)
-    terms = grouping.term_of_group[: score.shape[1]]
-    edges = terms.searchsorted(np.arange(terms[-1] + 2))
-    orders = grouping.order_of_group[edges[:-1]]
-    # A term competes with all that are as plain or plainer, in order and in feature.
-    rivals = np.arange(1, len(score) + 1)[:, np.newaxis] * orders.searchsorted(orders, "right")
-    # However small the strictness, very many rivals must not let through more than a few by chance.
+    squared_z, precision = _standardised(evidence)
+    edges, orders, rivals = _terms(grouping, evidence)
+    # However low the strictness, very many rivals must not let through more than a few by chance.
     thresholds = np.maximum(strictness * (0.5 + np.log(rivals)), np.log(rivals) - 2.5)
     by_term = _variances_of_terms(squared_z, precision, edges, thresholds)
     # Where many columns shift the labels, the rest probably do too, if only a little.
     if (columns := np.sort(by_term[0, orders == 1])).size:
         upper_quartile = np.interp(0.75 * (len(columns) - 1), np.arange(len(columns)), columns)
         by_term[0, orders <= 1] += _BORROWED * upper_quartile
-    shared = by_term[:, terms]
+    shared = by_term.repeat(np.diff(edges), axis=1)
     # Among n standard normal values, hardly any has a square above 2·log(n) + 4.
     chance = (2 * math.log(squared_z.size) + 4) * (1 + shared * precision)
     return shared + ratio(np.maximum(squared_z - chance, 0), precision)
+
+
+def _standardised(evidence: Evidence) -> tuple[Floats, Floats]:
+    """Each coefficient's z², and one over its sampling variance."""
+    score, curvature, noise = evidence
+    return ratio(score**2, noise), ratio(curvature**2, noise)
+
+
+def _terms(grouping: Grouping, evidence: Evidence) -> tuple[Ints, Ints, Ints]:
+    """Where each term's groups begin, its order, and by feature the number of its rivals.
+
+    A term competes with all that are as plain or plainer, in order and in feature.
+    """
+    features, groups = evidence.score.shape
+    terms = grouping.term_of_group[:groups]
+    edges = terms.searchsorted(np.arange(terms[-1] + 2))
+    orders = grouping.order_of_group[edges[:-1]]
+    return edges, orders, np.outer(np.arange(1, features + 1), orders.searchsorted(orders, "right"))
 
 
 def _variances_of_terms(

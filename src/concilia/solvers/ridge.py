@@ -19,6 +19,8 @@ from concilia.engine.kernels import Floats, floats, kernel
 from concilia.engine.passes import Blocks
 from concilia.groups.grouping import Grouping
 from concilia.inputs.dataset import Dataset
+from concilia.solvers.newton import Expansion
+from concilia.stats.noise import Dispersion
 
 Mask = NDArray[np.bool_]
 
@@ -26,7 +28,6 @@ Mask = NDArray[np.bool_]
 MOST_DIRECT_UNKNOWNS = 800
 _MOST_DIRECT_PRODUCTS = 1_000  # For each cell.
 _MOST_ITERATIONS = 2_000
-_MOST_TRIES = 40
 _TOO_SMALL_FOR_THREADS = 60
 
 
@@ -37,7 +38,8 @@ class CellSums(NamedTuple):
     score: Floats  # (features, cells): minus the gradient.
     curvature: Floats  # (pairs of features, cells): the Hessian, in the order of `pair`.
     observed_noise: Floats  # (features, cells): the squares of the rows' terms of `score`.
-    expected_noise: Floats  # What those squares should be if the model is right.
+    expected_noise: Floats  # What the family expects of those squares, at a dispersion of one.
+    dispersion: Dispersion | None = None
 
 
 Loss = Callable[[Block, Floats], CellSums]  # From the effects, (features, cells).
@@ -89,16 +91,6 @@ def with_terms(layout: Layout, terms: Mask) -> Layout:
     return Layout(attributes, strides, offsets, layout.group_of_slot, layout.groups)
 
 
-class Expansion(NamedTuple):
-    """A loss to second order around some coefficients."""
-
-    loss: float
-    score: Floats
-    # `solve(ridge, right, accuracy)` is x in (Hessian + diag(ridge))·x = right, for a positive
-    # ridge. Only a large system is solved to a relative `accuracy`; a small one is solved outright.
-    solve: Callable[[Floats, Floats, float], Floats]
-
-
 def expand(data: Dataset, design: Design, loss: Loss, coefficients: Floats) -> Expansion:
     """One pass over the rows. Any later passes, to solve a large system, are over cells alone."""
     unknowns = np.count_nonzero(design.free)
@@ -126,36 +118,6 @@ def cells_as_rows(block: Block, **values: Floats) -> Block:
         raw_cell=np.arange(len(block.cells), dtype=np.int32),
         cells=block.cells.without_layout(),
     )
-
-
-def descend(
-    expand_at: Callable[[Floats], Expansion],
-    start: Floats,
-    here: Expansion,
-    step: Floats,
-    penalty: Floats | float = 0.0,
-) -> tuple[Floats, Expansion]:
-    """Go along `step` as far as loss + Σ penalty·coefficient²/2 falls about as it should (Armijo).
-
-    Returns `start` and `here` themselves if no length of step will do.
-    """
-
-    def objective(coefficients: Floats, expansion: Expansion) -> float:
-        return expansion.loss + float((penalty * coefficients**2).sum()) / 2
-
-    def descent(coefficients: Floats, expansion: Expansion) -> float:
-        return float((step * (expansion.score - penalty * coefficients)).sum())
-
-    before, promised, length = objective(start, here), descent(start, here), 1.0
-    for _ in range(_MOST_TRIES):
-        there = expand_at(end := start + length * step)
-        fall = before - objective(end, there)
-        if abs(fall) < 1e-10 * abs(before):  # Lost in rounding, but the two slopes still show it.
-            fall = length * (promised + descent(end, there)) / 2
-        if fall >= 0.3 * length * promised:
-            return end, there
-        length *= 0.5 if fall > 0.05 * length * promised else 0.2
-    return start, here
 
 
 def _with_hessian(

@@ -14,15 +14,17 @@ import numpy as np
 from concilia.engine.block import Block
 from concilia.engine.cells import Layout
 from concilia.engine.kernels import Floats
+from concilia.groups.grouping import Grouping
 from concilia.inputs.dataset import Dataset
-from concilia.solvers.priors import Evidence, ratio, unexplained_variances
-from concilia.solvers.ridge import Design, Loss, descend, expand, pair, with_terms
-from concilia.stats.noise import noise_of_sum
+from concilia.solvers.newton import minimise
+from concilia.solvers.priors import Evidence, ratio, shows_an_error, unexplained_variances
+from concilia.solvers.ridge import Design, Loss, expand, pair, with_terms
+from concilia.stats.noise import Dispersion, noise_of_sum
 
-_MOST_CANDIDATES = 400  # Terms times features in one look, unless that leaves under two features.
+_MOST_CANDIDATES = 400  # Terms times features in one search, unless that leaves under two features.
 _LAST_SEARCHES = 3
-_MOST_NEWTON_STEPS = 30
-_NEGLIGIBLE_GAIN = 0.5  # In units of one row's loss.
+_OUTGROWN = 4.0  # A shift whose square is this many times its prior variance.
+_NEGLIGIBLE_GAIN = 0.25  # In squared standard errors.
 
 
 def fit_shrunk(
@@ -30,37 +32,56 @@ def fit_shrunk(
     loss: Loss,
     features: int = 1,
     *,
-    known_noise: bool,
     strictness: float = 1.0,
     minimised: Loss | None = None,
 ) -> Floats:
     """The (features, groups) coefficients that minimise the loss under priors from the data.
 
-    Features come in order of plainness, and should be close to orthogonal. Without `known_noise`
-    the loss's expected noise is known only up to a factor, which is taken from all the rows.
-    `strictness` scales the evidence that a term needs before it may move at all. To respect
-    constraints, give the loss with its penalties as `minimised`: they are no evidence.
+    All are zero unless the labels show that the scores are wrong somewhere. Once they do,
+    `strictness` scales the evidence that a further term needs. Features come in order of
+    plainness, and should be close to orthogonal. To respect constraints, give the loss with its
+    penalties as `minimised`: they are no evidence.
     """
-    grouping = data.grouping
+    grouping, rows = data.grouping, data.labels.effective_rows
     variances, dispersion, zeros = np.zeros((3, features, len(grouping.names)))
     fit = _Fit(data, Design.of(grouping, variances > 0), zeros)
+    at_the_start = fit.evidence(
+        loss, _features_tried(grouping, features, grouping.depth), grouping.depth
+    )
+    if not shows_an_error(grouping, at_the_start):
+        return zeros
     for order in range(grouping.depth + 1):
-        groups = int(np.count_nonzero(grouping.order_of_group <= order))
-        terms = 1 + int(grouping.term_of_group[groups - 1])
-        count = min(features, max(2, _MOST_CANDIDATES // terms))
+        count, groups = _features_tried(grouping, features, order), _groups_up_to(grouping, order)
         wanted = None
         # Shifts go first, since an error of level passes for one of shape.
-        for admitted in [1, count] + [count] * _LAST_SEARCHES * (order == grouping.depth):
+        searches = [1, count, *[count] * (_LAST_SEARCHES if order == grouping.depth else 0)]
+        for admitted in searches:
             if wanted is None:
-                evidence = fit.evidence(loss, count, order, groups, known_noise)
+                if variances.any() or count > len(at_the_start.score):
+                    evidence = fit.evidence(loss, count, order)
+                else:
+                    evidence = Evidence(*(sums[:count, :groups] for sums in at_the_start))
                 # A perfect fit measures no noise, and then the last measure stands.
-                measured = evidence.dispersion(data.labels.effective_rows)
+                measured = evidence.dispersion(rows)
                 np.copyto(dispersion[:count, :groups], measured, where=measured > 0)
                 wanted = unexplained_variances(grouping, evidence, strictness)
+                # Scores understate an error far down a logarithmic link, so a large shift of
+                # everyone has to show its own size.
+                if (level := fit.coefficients[0, 0] ** 2) > _OUTGROWN * variances[0, 0]:
+                    wanted[0, 0] += level
             if wanted[:admitted].any():
                 variances[:admitted, :groups] += wanted[:admitted]
                 fit, wanted = fit.under(minimised or loss, variances, dispersion), None
     return fit.coefficients
+
+
+def _groups_up_to(grouping: Grouping, order: int) -> int:
+    return int(np.count_nonzero(grouping.order_of_group <= order))
+
+
+def _features_tried(grouping: Grouping, features: int, order: int) -> int:
+    terms = 1 + int(grouping.term_of_group[_groups_up_to(grouping, order) - 1])
+    return min(features, max(2, _MOST_CANDIDATES // terms))
 
 
 @dataclass(frozen=True)
@@ -70,46 +91,32 @@ class _Fit:
     coefficients: Floats
 
     def under(self, loss: Loss, variances: Floats, dispersion: Floats) -> "_Fit":
-        """Damped Newton steps under new priors, until what is left to gain is lost in the noise."""
+        """The fit under new priors, until what is left to gain is lost in the noise."""
         penalty = ratio(dispersion, variances)
         design = Design.of(self.data.grouping, penalty > 0)
-        rows = self.data.labels.effective_rows
         expand_at = partial(expand, self.data, design, loss)
-        coefficients, here = self.coefficients, expand_at(self.coefficients)
-        for _ in range(_MOST_NEWTON_STEPS):
-            downhill = here.score - penalty * coefficients
-            step = here.solve(penalty, downhill, 1e-10)
-            objective = here.loss + (penalty * coefficients**2).sum() / 2
-            if (step * downhill).sum() <= _NEGLIGIBLE_GAIN * objective / rows:
-                coefficients = coefficients + step
-                break
-            coefficients, there = descend(expand_at, coefficients, here, step, penalty)
-            if there is here:
-                break
-            here = there
-        return _Fit(self.data, design, coefficients)
+        negligible = _NEGLIGIBLE_GAIN * dispersion[0, 0]
+        return _Fit(self.data, design, minimise(expand_at, self.coefficients, penalty, negligible))
 
-    def evidence(
-        self, loss: Loss, features: int, order: int, groups: int, known_noise: bool
-    ) -> Evidence:
-        """On the first `features` of the first `groups`, which are those up to an order."""
-        layout = self.data.grouping.layout
+    def evidence(self, loss: Loss, features: int, order: int) -> Evidence:
+        """On the first `features` of the groups up to an order."""
+        layout, groups = self.data.grouping.layout, _groups_up_to(self.data.grouping, order)
         layout = with_terms(layout, np.count_nonzero(layout.strides, axis=1) <= order)
         add = partial(_add_by_group, self.design, loss, self.coefficients, layout, features)
-        sums = self.data.blocks.sum(add)[:, :groups]
-        score, curvature, observed, expected = sums.reshape(4, features, groups)
-        if not known_noise:
-            expected = expected * ratio(observed[0, :1], expected[0, :1])
-        return Evidence(score, curvature, noise_of_sum(observed, expected))
+        sums, dispersion = self.data.blocks.sum(add)
+        assert dispersion is not None
+        score, curvature, observed, expected = sums[:, :groups].reshape(4, features, groups)
+        return Evidence(score, curvature, noise_of_sum(observed, dispersion.factor * expected))
 
 
 def _add_by_group(
     design: Design, loss: Loss, coefficients: Floats, layout: Layout, features: int, block: Block
-) -> Floats:
+) -> tuple[Floats, Dispersion | None]:
     used = design.effects(block, coefficients)
     effects = np.zeros((max(features, len(used)), len(block.cells)))
     effects[: len(used)] = used
     sums, each = loss(block, effects), np.arange(features)
     diagonal = sums.curvature[pair(each, each)]
     series = sums.score, diagonal, sums.observed_noise, sums.expected_noise
-    return block.cells.with_layout(layout).totals(np.concatenate([s[:features] for s in series]))
+    by_cell = np.concatenate([one[:features] for one in series])
+    return block.cells.with_layout(layout).totals(by_cell), sums.dispersion

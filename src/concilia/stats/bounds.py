@@ -6,10 +6,14 @@ from msgspec import Struct
 
 
 class Bounds(Struct, frozen=True):
-    """The range of scores and labels. An open end is None, because JSON has no infinity."""
+    """A range of values. An open end is None, because JSON has no infinity."""
 
     lower: float | None = None
     upper: float | None = None
+
+    @classmethod
+    def between(cls, low: float, high: float) -> "Bounds":
+        return cls(*(float(end) if math.isfinite(end) else None for end in (low, high)))
 
     @property
     def low(self) -> float:

@@ -8,6 +8,8 @@ import numpy as np
 from concilia.engine.kernels import Floats
 from concilia.stats.bounds import Bounds
 
+_LEAST_SCORE = 1e-15
+
 
 class Loss(NamedTuple):
     name: str
@@ -17,9 +19,7 @@ class Loss(NamedTuple):
 
 
 def squared_loss(bounds: Bounds) -> Loss:
-    if bounds == Bounds(0, 1):
-        return Loss("Brier score", "brier", squared_errors)
-    return Loss("mean squared error", "loss", squared_errors)
+    return BRIER_SCORE if bounds == Bounds(0, 1) else SQUARED_ERROR
 
 
 def pinball_loss(quantile: float) -> Loss:
@@ -37,6 +37,19 @@ def squared_errors(scores: Floats, labels: Floats) -> Floats:
     return np.square(errors, out=errors)
 
 
+def log_losses(probabilities: Floats, labels: Floats) -> Floats:
+    """Scores count as at least `_LEAST_SCORE` from 0 and 1, so that a mean is finite."""
+    inside = np.clip(probabilities, _LEAST_SCORE, 1 - _LEAST_SCORE)
+    return -labels * np.log(inside) - (1 - labels) * np.log1p(-inside)
+
+
+def poisson_deviances(means: Floats, labels: Floats) -> Floats:
+    """A score counts as at least `_LEAST_SCORE` of its label, so that a mean is finite."""
+    means = np.maximum(means, _LEAST_SCORE * labels)
+    ratios = np.divide(labels, means, out=np.ones_like(means), where=labels > 0)
+    return 2 * (labels * np.log(ratios) - labels + means)
+
+
 def pinball_losses(residuals: Floats, quantile: float) -> Floats:
     """For residuals of label minus prediction."""
     return np.maximum(quantile * residuals, (quantile - 1) * residuals)
@@ -46,3 +59,9 @@ def interval_scores(lower: Floats, upper: Floats, labels: Floats, coverage: floa
     """The width, plus a penalty for each miss (Gneiting and Raftery, 2007)."""
     miss = np.maximum(lower - labels, 0) + np.maximum(labels - upper, 0)
     return upper - lower + 2 / (1 - coverage) * miss
+
+
+BRIER_SCORE = Loss("Brier score", "brier", squared_errors)
+SQUARED_ERROR = Loss("mean squared error", "loss", squared_errors)
+LOG_LOSS = Loss("log loss", "log_loss", log_losses)
+POISSON_DEVIANCE = Loss("Poisson deviance", "deviance", poisson_deviances)

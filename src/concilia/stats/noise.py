@@ -1,12 +1,14 @@
 """The sampling noise of a weighted sum. Every test, interval and shrinkage takes it from here."""
 
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from concilia.engine.kernels import Floats
 
 Sum = TypeVar("Sum", float, Floats)
+
+_UNSEEN_ROWS = 2.0
 
 
 def effective_rows(weight: Sum, squared_weight: Sum) -> Sum:
@@ -20,10 +22,28 @@ def centred_squares(mean: Floats, ww: Floats, wwx: Floats, wwxx: Floats) -> Floa
     return np.where(squares > 1e-11 * mean**2 * ww, squares, 0)  # The rest is rounding.
 
 
-def noise_of_sum(observed: Floats, expected: Floats) -> Floats:
-    """The variance of Σ w·residual, from Σ (w·residual)² and from what the model expects of that.
+def noise_of_sum(observed: Sum, expected: Sum) -> Sum:
+    """The variance of Σ w·residual, from Σ (w·residual)² and from what the family expects of that.
 
     Each alone is at times far too low: the observed in a group that happens to hold no rare event,
     the expected in one that holds an outlier or is noisier than the rest.
     """
     return np.maximum(observed, expected)
+
+
+class Dispersion(NamedTuple):
+    """Sums over all rows that say by what factor the labels vary more than their family's do."""
+
+    squares: float  # Σ (w·residual)².
+    fourth_powers: float
+    expected: float  # An estimate of `squares` at a dispersion of one.
+
+    @property
+    def factor(self) -> float:
+        """Raised when few rows make up the squares: such a sample has often missed larger ones."""
+        if not self.expected:
+            return 1.0
+        if not self.fourth_powers:
+            return self.squares / self.expected
+        rows = effective_rows(self.squares, self.fourth_powers)
+        return self.squares / self.expected * (1 + _UNSEEN_ROWS / rows)

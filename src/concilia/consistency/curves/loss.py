@@ -4,7 +4,6 @@ Rows of one cell and segment form a *run*. Within a run every feature is a strai
 position, so rows give only a few moments, and work that grows with the features is done by run.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +13,9 @@ from concilia.engine.cells import Index
 from concilia.engine.kernels import Floats, add_by, floats, kernel
 from concilia.model.steps.curves import Axis
 from concilia.solvers.ridge import CellSums
+from concilia.stats.families import Family
 
-Rows = tuple[Floats, Floats, Floats, Index]  # Positions, labels, weights and cells.
-Link = tuple[bool, float, float, float]  # Whether it is logistic; the two bounds; the scale.
+Rows = tuple[Floats, Index, Floats, Floats, Floats]  # As `_moments_of_run` names them.
 
 _STIFFNESS = 5.0  # How much more a fall of a curve costs than an error of the same size.
 
@@ -27,31 +26,37 @@ def arrange(axis: Axis, block: Block) -> Block:
     runs, order = np.empty((2, block.rows), np.int32)
     places = np.zeros(len(block.cells) * len(axis.edges), np.int32)
     _sort_into_runs(positions, block.cell, axis.edges, runs, places, order)
-    return block.replace(raw_scores=(), raw_extras={"position": positions}).take(order)
+    extras = block.raw_extras | {"position": positions}
+    return block.replace(raw_scores=(), raw_extras=extras).take(order)
 
 
 @dataclass(frozen=True)
 class CurveLoss:
-    """For arranged blocks: the log loss, or the clipped squared error in units of `scale`."""
+    """For arranged blocks: the family's loss once each cell's curve has bent its positions."""
 
     axis: Axis
     basis: Floats  # Feature k changes a shape by `basis[k]`.
-    scale: float
+    family: Family
 
     def __call__(self, block: Block, effects: Floats) -> CellSums:
-        axis, features = self.axis, len(effects)
-        shapes = np.einsum("ks,kc->cs", self.basis[:features], effects, order="C")
-        shapes += [axis.middle] + [1.0] * axis.segments
-        rows = block.extra("position"), block.labels(), block.weights(), block.cell
-        link = axis.logistic, float(axis.bounds.low), float(axis.bounds.high), float(self.scale)
-        basis = floats(self.basis[:features].T / self.scale)
+        shapes = np.einsum("ks,kc->sc", self.basis[: len(effects)], effects)
+        bent = self.axis.bend(block.extra("position"), block.cell, shapes, least_slope=-np.inf)
+        terms = self.family.terms(bent, block)
+        sums = self.by_cell(block, len(effects), terms.residuals, terms.curvatures)
+        return CellSums(terms.loss, *sums, terms.dispersion)
+
+    def by_cell(
+        self, block: Block, features: int, residuals: Floats, curvatures: Floats
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """The score, the curvature and the two noises of `CellSums`, from the rows' terms."""
+        rows = block.extra("position"), block.cell, residuals, curvatures, block.sampling_weights()
+        basis = floats(self.basis[:features].T / self.family.unit)
         sums = np.zeros((len(block.cells), 3 * features + features * (features + 1) // 2))
-        scratch = np.empty(12), np.empty(features)
-        loss = _add_runs(
-            rows, axis.edges, axis.origins, floats(shapes), basis, link, *scratch, sums
+        _add_runs(
+            rows, self.axis.edges, self.axis.origins, basis, np.empty(12), np.empty(features), sums
         )
         score, observed, expected = sums.T[: 3 * features].reshape(3, features, len(block.cells))
-        return CellSums(loss, score, sums.T[3 * features :], observed, expected)
+        return score, sums.T[3 * features :], observed, expected
 
     def rising(self, widths: Floats, block: Block, effects: Floats) -> CellSums:
         """The loss plus a stiff penalty on each fall of a curve, over segments of some `widths`.
@@ -66,7 +71,7 @@ class CurveLoss:
             return sums
         falls = np.maximum(-slopes[:, cells], 0)
         weights = add_by(block.cell, block.weights(), len(block.cells))[cells]
-        stiffness = _STIFFNESS * np.outer((widths / self.scale) ** 2, weights) * (falls > 0)
+        stiffness = _STIFFNESS * np.outer((widths / self.family.unit) ** 2, weights) * (falls > 0)
         first, second = np.tril_indices(len(effects))
         sums.score[:, cells] += np.einsum("ks,sc->kc", basis, stiffness * falls)
         sums.curvature[:, cells] += np.einsum("ps,sc->pc", basis[first] * basis[second], stiffness)
@@ -101,72 +106,50 @@ def _add_runs(
     rows: Rows,
     edges: Floats,
     origins: Floats,
-    curves: Floats,
     basis: Floats,
-    link: Link,
     moments: Floats,
     moves: Floats,
     sums: Floats,
-) -> float:
-    positions, cell, features = rows[0], rows[3], basis.shape[1]
-    row, total = 0, 0.0
+) -> None:
+    positions, cell, features = rows[0], rows[1], basis.shape[1]
+    row = 0
     while row < len(cell):
         place, own = cell[row], _segment(positions[row], edges)
-        # The curve, and how each feature moves it, at the run's first row.
-        level = curves[place, 0]
+        # How each feature moves the curve at the run's first row.
         for feature in range(features):
             moves[feature] = basis[0, feature]
         for segment in range(len(origins)):
             length = min(max(positions[row], edges[segment]), edges[segment + 1]) - origins[segment]
-            level += curves[place, 1 + segment] * length
             for feature in range(features if length else 0):
                 moves[feature] += basis[1 + segment, feature] * length
-        line = level, curves[place, 1 + own], edges[own + 1]
-        row, loss = _moments_of_run(rows, row, line, link, moments)
-        total += loss
+        end = edges[own + 1] if own + 2 < len(edges) else np.inf
+        row = _moments_of_run(rows, row, end, moments)
         _add_to_cell(moments, moves, basis[1 + own], sums[place])
-    return total
 
 
 @kernel
-def _moments_of_run(
-    rows: Rows, first: int, line: tuple[float, float, float], link: Link, moments: Floats
-) -> tuple[int, float]:
-    """The row after the run that starts at `first`, and the run's loss.
+def _moments_of_run(rows: Rows, first: int, end: float, moments: Floats) -> int:
+    """The row after the run that starts at `first`, and whose positions go up to `end`.
 
     The score, the two noises and the curvature each get their moments of order 0, 1 and 2 in the
     distance from the first row.
     """
-    positions, labels, weights, cell = rows
-    level, slope, end = line
+    positions, cell, residuals, curvatures, sampling_weights = rows
     moments[:] = 0.0
-    row, total = first, 0.0
+    row = first
     while row < len(cell) and cell[row] == cell[first] and positions[row] <= end:
-        distance, weight = positions[row] - positions[first], weights[row]
-        loss, error, gain, variance = _terms_of_row(level + slope * distance, labels[row], link)
-        total += weight * loss
-        terms = weight * error, (weight * error) ** 2, weight * weight * variance, weight * gain
+        distance, residual, curvature = (
+            positions[row] - positions[first],
+            residuals[row],
+            curvatures[row],
+        )
+        terms = residual, residual * residual, curvature * sampling_weights[row], curvature
         for series in range(4):
             moments[series] += terms[series]
             moments[4 + series] += terms[series] * distance
             moments[8 + series] += terms[series] * distance * distance
         row += 1
-    return row, total
-
-
-@kernel
-def _terms_of_row(bent: float, label: float, link: Link) -> tuple[float, float, float, float]:
-    """One row's loss, error, derivative of the prediction, and expected squared error."""
-    logistic, low, high, scale = link
-    if logistic:
-        odds = math.exp(-abs(bent))
-        likelier = 1 / (1 + odds)
-        error = label - (likelier if bent > 0 else odds * likelier)
-        variance = odds * likelier * likelier
-        return max(bent, 0.0) - label * bent - math.log(likelier), error, variance, variance
-    clipped = min(max(bent, low), high)
-    error = (label - clipped) / scale
-    return error * (error / 2 - (bent - clipped) / scale), error, 1.0 * (bent == clipped), 1.0
+    return row
 
 
 @kernel

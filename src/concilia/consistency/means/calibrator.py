@@ -1,35 +1,39 @@
 """`GroupMeanCalibrator`: predictions whose mean is right on every overlapping group."""
 
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from concilia.consistency.calibrator import GroupCalibrator
+from concilia.consistency.calibrator import MeanCalibrator
 from concilia.consistency.means.iterative import patch_means
-from concilia.consistency.means.regression import (
-    exact_correction,
-    shrunk_correction,
-)
+from concilia.consistency.means.regression import exact_shifts, on_the_link, shrunk_shifts
 from concilia.consistency.tables import shift_rounds, shift_table
 from concilia.inputs.dataset import check
 from concilia.inputs.settings import check_choice, check_number
 from concilia.inputs.table import Table
 from concilia.model.fitted import Model
+from concilia.model.steps.limits import clip_to
+from concilia.solvers.scores import as_probabilities, for_the_link
+from concilia.stats.families import Gaussian
 
 _TOLERANCE = 1e-5  # In units of the scale squared.
 
 
 class MeansRecord(Struct, frozen=True):
     briers: tuple[float, ...] = ()  # Of the iterative solver: before it, and after each round.
+    violations: tuple[float, ...] = ()  # Of each round's group, before its patch.
 
 
-class GroupMeanCalibrator(GroupCalibrator[MeansRecord]):
+class GroupMeanCalibrator(MeanCalibrator[MeansRecord]):
     """Shift a model's scores so that their mean is right on every group at once.
 
-    The prediction is clip(f + Σ shift of g), over the groups g that a row is in. The aim is group
-    conditional mean consistency (Behzad et al., 2025, Definition A.1): μ(g)·(E[f − y | g])² ≤ α for
-    every g, where μ is the group's share of the weight. Labels may be binary or real-valued.
+    Each group that a row is in shifts it on the family's scale: the log-odds of a probability, the
+    logarithm of a count or an amount (so a shift is a factor), and otherwise the score itself. The
+    aim is group conditional mean consistency (Behzad et al., 2025, Definition A.1):
+    μ(g)·(E[f − y | g])² ≤ α for every g, where μ is the group's share of the weight. The exact and
+    iterative solvers follow that paper for probabilities too, and add to the score itself.
 
     Parameters
     ----------
@@ -39,7 +43,8 @@ class GroupMeanCalibrator(GroupCalibrator[MeansRecord]):
     tolerance : α, for the iterative solver, in the label's units squared. By default 1e-5 for
         probabilities, and 1e-5 of the squared width of `bounds`, or of four variances, otherwise.
     depth : how many group columns an intersection may combine.
-    bounds : (low, high) to clip real-valued scores to.
+    family : "binomial", "poisson" or "gaussian". By default it is chosen from the data.
+    bounds : (low, high), the label's range, to clip the predictions to.
     pos_label : the positive class, if the labels are not 0/1, booleans or yes/no.
 
     >>> f, y, groups = [0.5, 0.5, 0.6, 0.4], [1, 1, 1, 0], {"sex": ["F", "F", "M", "M"]}
@@ -56,12 +61,14 @@ class GroupMeanCalibrator(GroupCalibrator[MeansRecord]):
         tolerance: float | None = None,
         *,
         depth: int = 2,
+        family: str = "auto",
         bounds: tuple[float, float] | None = None,
         pos_label: Any = None,
     ) -> None:
         self.solver = solver
         self.tolerance = tolerance
         self.depth = depth
+        self.family = family
         self.bounds = bounds
         self.pos_label = pos_label
 
@@ -69,17 +76,33 @@ class GroupMeanCalibrator(GroupCalibrator[MeansRecord]):
         solver = check_choice("solver", self.solver, ("shrunk", "exact", "iterative"))
         tolerance = None if self.tolerance is None else check_number("tolerance", self.tolerance, 0)
         data = check(
-            table, models=(1, 1), bounds=self.bounds, pos_label=self.pos_label, depth=self.depth
+            table,
+            models=(1, 1),
+            family=self.family,
+            bounds=self.bounds,
+            pos_label=self.pos_label,
+            depth=self.depth,
+            raw_scores=True,
+            as_printed=solver != "shrunk",
         )
+        if solver != "shrunk" and data.probabilities:  # As printed: shifts add, and are clipped.
+            first, data = as_probabilities(data)
+            data = replace(data, family=Gaussian(data.inputs.bounds, data.scale))
+        else:
+            first, data = for_the_link(data)
         if solver == "iterative":
-            step, briers = patch_means(data, tolerance or _TOLERANCE * data.scale**2)
-            return Model(data.inputs, (step,), MeansRecord(briers))
-        steps = exact_correction(data) if solver == "exact" else shrunk_correction(data)
-        return Model(data.inputs, steps, MeansRecord())
+            step, briers, violations = patch_means(data, tolerance or _TOLERANCE * data.scale**2)
+            return Model(data.inputs, (*first, step), MeansRecord(briers, violations))
+        solve = exact_shifts if solver == "exact" else shrunk_shifts
+        shifts = structs.replace(solve(on_the_link(data)), source=0)
+        return Model(data.inputs, (*first, shifts, *clip_to(data.family.clip)), MeansRecord())
 
     @property
     def corrections_(self) -> pl.DataFrame:
-        """Each corrected `group`, its `share` of the weight and its `shift`, weightiest first."""
+        """Each corrected `group`, its `share` of the weight and its `shift`, weightiest first.
+
+        For counts and amounts it has a `factor` in place of the shift.
+        """
         return shift_table(self.model_)
 
     @property
@@ -89,6 +112,6 @@ class GroupMeanCalibrator(GroupCalibrator[MeansRecord]):
         The other solvers take no rounds, so their transcript has no rows.
         """
         return shift_rounds(self.model_).with_columns(
-            violation=pl.col("share") * pl.col("shift") ** 2,
+            violation=pl.Series(self.model_.record.violations, dtype=pl.Float64),
             brier=pl.Series(self.model_.record.briers[1:], dtype=pl.Float64),
         )

@@ -1,6 +1,6 @@
 """Mean consistency in one shot, by regression on the groups: shrunk, or exact."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -9,108 +9,103 @@ import numpy as np
 from concilia.engine.block import Block
 from concilia.engine.cells import Index
 from concilia.engine.kernels import Floats, kernel
-from concilia.engine.passes import Blocks
 from concilia.errors import InputError
 from concilia.inputs.dataset import Dataset
-from concilia.inputs.table import PREDICTION
-from concilia.model.steps import AnyStep, KeepInside, Shifts
-from concilia.model.steps.base import Source, with_predictions
-from concilia.model.steps.limits import clip_to
-from concilia.model.steps.shifts import as_shifts
-from concilia.solvers.ridge import CellSums, Design, descend, expand
+from concilia.model.steps import Shifts
+from concilia.model.steps.shifts import as_shifts, shift_by_cell
+from concilia.solvers.newton import descend
+from concilia.solvers.ridge import CellSums, Design, expand
 from concilia.solvers.shrinkage import fit_shrunk
-from concilia.stats.bounds import Bounds
+from concilia.stats.families import Family, Terms
+from concilia.stats.links import to_link
 
 _MOST_EXACT_STEPS = 1_000
-_KEPT_DISTANCE = 0.02
 
 
-def shrunk_correction(data: Dataset, source: Source = 0) -> tuple[AnyStep, ...]:
-    """Shifts of the data's one model, each shrunk by its evidence, as steps that read `source`."""
-    amounts = fit_shrunk(data, _loss_of(data), known_noise=data.probabilities)[0]
-    shifts = as_shifts(amounts * data.scale, data.group_shares)
-    if not data.probabilities:
-        return Shifts(source=source, shifts=shifts), *clip_to(data.inputs.bounds)
-    # No sample can show that a probability is exactly 0 or 1, so a shift stops short of that.
-    return (
-        Shifts(source=source, shifts=shifts, into="unlimited"),
-        KeepInside(source="unlimited", reference=source, share=_KEPT_DISTANCE),
-    )
+def at_positions(data: Dataset, positions: Callable[[Block], Floats]) -> Dataset:
+    """The data with, in place of scores, the `positions` on the link's scale that are to shift."""
+    blocks = data.blocks.map(partial(_with_positions, positions))
+    return replace(data, blocks=blocks.stored())
 
 
-def correct_after(steps: Sequence[AnyStep], data: Dataset) -> tuple[tuple[AnyStep, ...], Blocks]:
-    """The shrunk correction of what some steps predict, and blocks with that as their one model."""
-    scored = data.blocks.map(partial(with_predictions, steps)).stored()
-    return shrunk_correction(replace(data, blocks=scored), PREDICTION), scored
+def on_the_link(data: Dataset) -> Dataset:
+    """`at_positions` of the data's one model."""
+    link = data.family.link
+    if link == "identity":  # Nothing is worked out, so nothing is worth storing.
+        return replace(data, blocks=data.blocks.map(partial(_with_positions, _first_score)))
+    return at_positions(data, lambda block: to_link(link, block.score(0)))
 
 
-def exact_correction(data: Dataset) -> tuple[AnyStep, ...]:
-    """The shifts that leave no mean error in any group of the fitting rows, after clipping."""
-    weights = data.group_weights[np.newaxis]
-    expand_at = partial(expand, data, Design.of(data.grouping, weights > 0), _loss_of(data))
+def shrunk_shifts(data: Dataset) -> Shifts:
+    """For data `at_positions`: the shifts that the labels support, each shrunk by its evidence."""
+    return _as_step(data, fit_shrunk(data, partial(_shifted_sums, data.family))[0])
+
+
+def exact_shifts(data: Dataset) -> Shifts:
+    """For data `at_positions`: the shifts that leave no mean error in any group, after clipping."""
+    family, weights = data.family, data.group_weights[np.newaxis]
+    design = Design.of(data.grouping, weights > 0)
+    expand_at = partial(expand, data, design, partial(_shifted_sums, family))
     ends = [*data.score_ranges.low, *data.score_ranges.high, *vars(data.label_span).values()]
-    resolution = 1e-11 + 1e-15 * np.abs(ends).max() / data.scale
+    resolution = 1e-11 + 1e-15 * np.abs(ends).max() / family.scale
+    # On a logarithmic link, a group without events has no more curvature than error.
+    least_ridge = 1e-8 if family.link == "identity" else 1e-12
     amounts = np.zeros(weights.shape)
     here = expand_at(amounts)
     for _ in range(_MOST_EXACT_STEPS):
         worst = np.abs(here.score / weights).max()
         if worst <= resolution:
-            shifts = as_shifts(amounts[0] * data.scale, data.group_shares)
-            return Shifts(source=0, shifts=shifts), *clip_to(data.inputs.bounds)
+            return _as_step(data, amounts[0])
         # Collinear groups and clipped rows make the Hessian singular. A ridge that fades with the
         # error keeps the steps bounded, and the convergence fast (Levenberg and Marquardt).
-        ridge = np.clip(worst / 10, 1e-8, 0.1) * weights
+        ridge = np.clip(worst / 10, least_ridge, 0.1) * weights
         # Every step is solved to the same absolute accuracy, so that none adds rounding of note.
         step = here.solve(ridge, here.score, min(1e-10 / worst, 1e-3))
         amounts, here = descend(expand_at, amounts, here, step)
     raise InputError(
-        f"The exact solver was left with a mean error of {worst * data.scale:.2g} in some group: "
+        f"The exact solver was left with a mean error of {worst * family.scale:.2g} in some group: "
         'the weights or the groups are too uneven. Use `solver="shrunk"` or "iterative".'
     )
 
 
-def _loss_of(data: Dataset) -> partial[CellSums]:
-    return partial(_clipped_squares, data.inputs.bounds, data.scale, data.probabilities)
+def shifted_terms(family: Family, shifts: Floats, block: Block) -> Terms:
+    """For a block `at_positions`, with each cell's shift on the link's scale."""
+    shifted = np.empty(block.rows)
+    shift_by_cell("identity", block.extra("position"), block.cell, shifts, shifted)
+    return family.terms(shifted, block)
 
 
-def _clipped_squares(
-    bounds: Bounds, scale: float, binary: bool, block: Block, effects: Floats
-) -> CellSums:
-    """With z the shifted score and c = clip(z), the loss (y − c)²/2 + (c − y)·(z − c).
+def _as_step(data: Dataset, amounts: Floats) -> Shifts:
+    shifts = as_shifts(amounts * data.family.unit, data.group_shares)
+    return Shifts(link=data.family.link, shifts=shifts)
 
-    Departure: least squares followed by clipping leaves groups biased. This loss is convex and
-    its gradient is c − y, so at its minimum the clipped scores are unbiased on every group.
-    Effects and errors are in units of `scale`.
-    """
-    columns = block.score(0), block.labels(), block.weights(), block.cell
-    limits = float(bounds.low), float(bounds.high), float(scale)
+
+def _first_score(block: Block) -> Floats:
+    return block.score(0)
+
+
+def _with_positions(positions: Callable[[Block], Floats], block: Block) -> Block:
+    return block.replace(
+        raw_scores=(), raw_extras=block.raw_extras | {"position": positions(block)}
+    )
+
+
+def _shifted_sums(family: Family, block: Block, effects: Floats) -> CellSums:
+    terms = shifted_terms(family, effects[0] * family.unit, block)
     sums = np.zeros((len(block.cells), 4))
-    loss = _add_errors(*columns, effects[0] * scale, *limits, binary, sums)
-    return CellSums(loss, *sums.T[:, np.newaxis])
+    _add_terms(terms.residuals, terms.curvatures, block.sampling_weights(), block.cell, sums)
+    score, curvature, observed, expected = sums.T[:, np.newaxis]
+    return CellSums(terms.loss, score, curvature, observed, expected, terms.dispersion)
 
 
 @kernel
-def _add_errors(
-    scores: Floats,
-    labels: Floats,
-    weights: Floats,
-    cell: Index,
-    shifts: Floats,
-    low: float,
-    high: float,
-    scale: float,
-    binary: bool,
-    sums: Floats,
-) -> float:
-    loss, unit = 0.0, 1 / scale
-    for row in range(len(scores)):
-        place, weight = np.uint32(cell[row]), weights[row]
-        shifted = scores[row] + shifts[place]
-        clipped = min(max(shifted, low), high)
-        error = (labels[row] - clipped) * unit
-        loss += weight * error * (error / 2 - (shifted - clipped) * unit)
-        sums[place, 0] += weight * error
-        sums[place, 1] += weight * (shifted == clipped)
-        sums[place, 2] += (weight * error) ** 2
-        sums[place, 3] += weight**2 * (clipped * (1 - clipped) if binary else 1.0)
-    return loss
+def _add_terms(
+    residuals: Floats, curvatures: Floats, sampling_weights: Floats, cell: Index, sums: Floats
+) -> None:
+    """The four sums by cell, in the order of `CellSums`."""
+    for row in range(len(residuals)):
+        place = np.uint32(cell[row])
+        sums[place, 0] += residuals[row]
+        sums[place, 1] += curvatures[row]
+        sums[place, 2] += residuals[row] * residuals[row]
+        sums[place, 3] += curvatures[row] * sampling_weights[row]

@@ -27,6 +27,10 @@ class Workspace:
     def read(self, source: Source) -> Floats:
         return self.block.score(source) if isinstance(source, int) else floats(self.results[source])
 
+    def replace_scores(self, scores: Floats) -> None:
+        """For a step that changes the input scores themselves, given as (models, rows)."""
+        self.block = self.block.replace(raw_scores=scores)
+
     def to_write(self, name: str) -> Floats:
         if name not in self.results:
             self.results[name] = np.empty(self.block.rows)
@@ -43,7 +47,7 @@ class Move(NamedTuple):
 class Explanation(NamedTuple):
     """How one of a step's results came about, for one row."""
 
-    result: str
+    result: Source
     start: Source | None  # The column that the moves go on from, if any.
     moves: Iterable[Move]
 

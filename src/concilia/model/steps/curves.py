@@ -1,8 +1,8 @@
 """The step that passes each score through a rising calibration curve.
 
-On the axis of log-odds (for probabilities) or of the label, a curve is straight between knots
-that all cells share. Its *shape* is a shift at the middle knot and a change to the slope of 1 on
-each segment. Shapes add up over a cell's groups.
+On the link's scale, a curve is straight between knots that all cells share. Its *shape* is a shift
+at the middle knot and a change to the slope of 1 on each segment. Shapes add up over a cell's
+groups.
 """
 
 import math
@@ -17,27 +17,24 @@ from concilia.engine.kernels import Floats, Ints, floats, kernel
 from concilia.inputs.schema import Inputs
 from concilia.model.steps.base import Correction, Move, Workspace, check_groups, groups_of
 from concilia.stats.bounds import Bounds
+from concilia.stats.links import Link, from_link, to_link
 
 _FLATTEST = 1e-5  # The least slope, so that no two scores of a cell become one.
-_TINIEST = math.ulp(0.0)
 
 
 class Axis(Struct, frozen=True, dict=True):
     """Where scores lie, and where curves may bend."""
 
-    # For probabilities only: the log-odds past which the axis is compressed, so that scores of
-    # exactly 0 and 1 have a place, and extreme scores keep their order without dominating the fit.
-    log_odds_limit: float | None
-    bounds: Bounds
+    link: Link
     knots: tuple[float, ...] = (0.0,)
+    # Beyond these positions the axis is compressed, so that scores of exactly 0 and 1 have a place,
+    # and extreme scores keep their order without dominating the fit.
+    compressed_beyond: Bounds = Bounds()
+    span: Bounds = Bounds()  # Of the fit's positions. Outside it every slope is 1.
 
     def __post_init__(self) -> None:
-        if not self.knots or sorted(self.knots) != list(self.knots):
+        if not self.knots or (np.diff(self.edges) < 0).any():
             raise ValueError("the knots are not in order")
-
-    @property
-    def logistic(self) -> bool:
-        return self.log_odds_limit is not None
 
     @property
     def segments(self) -> int:
@@ -46,7 +43,7 @@ class Axis(Struct, frozen=True, dict=True):
     @cached_property
     def edges(self) -> Floats:
         """Segment s runs from above `edges[s]` up to `edges[s + 1]`."""
-        return floats([-math.inf, *self.knots, math.inf])
+        return floats([self.span.low, *self.knots, self.span.high])
 
     @cached_property
     def origins(self) -> Floats:
@@ -59,23 +56,19 @@ class Axis(Struct, frozen=True, dict=True):
 
     def place(self, scores: Floats) -> Floats:
         """The scores' positions on the axis."""
-        if self.log_odds_limit is None:
-            return floats(scores)
-        log_odds = np.log(np.maximum(scores, _TINIEST) / np.maximum(1 - scores, 2.0**-54))
-        far = np.flatnonzero(np.abs(log_odds) > self.log_odds_limit)
-        compressed = self.log_odds_limit + np.log1p(np.abs(log_odds[far]) - self.log_odds_limit)
-        log_odds[far] = np.copysign(compressed, log_odds[far])
-        return floats(log_odds)
+        positions, limits = to_link(self.link, scores), self.compressed_beyond
+        far = np.flatnonzero((positions < limits.low) | (positions > limits.high))
+        if far.size:
+            positions, edge = positions.copy(), positions[far].clip(limits.low, limits.high)
+            excess = positions[far] - edge
+            positions[far] = edge + np.copysign(np.log1p(np.abs(excess)), excess)
+        return floats(positions)
 
-    def read(self, positions: Floats) -> Floats:
-        """The predictions at some positions."""
-        if self.log_odds_limit is None:
-            return np.clip(positions, self.bounds.low, self.bounds.high)
-        return 1 / (1 + np.exp(np.minimum(-positions, 700)))
-
-    def bend(self, positions: Floats, cell: Index, shapes: Floats) -> Floats:
+    def bend(
+        self, positions: Floats, cell: Index, shapes: Floats, least_slope: float = _FLATTEST
+    ) -> Floats:
         """Move each position along the curve of its cell. `shapes` is (1 + segments, cells)."""
-        slopes = floats(np.maximum(1 + shapes[1:].T, _FLATTEST))
+        slopes = floats(np.maximum(1 + shapes[1:].T, least_slope))
         bent = np.empty(len(positions))
         _bend(positions, cell, self.edges, self.origins, self.middle + shapes[0], slopes, bent)
         return bent
@@ -99,18 +92,23 @@ class Curves(Correction, frozen=True, kw_only=True, dict=True):
             raise ValueError("the curves do not match the knots")
 
     def correct(self, work: Workspace, out: Floats) -> None:
+        if not self.curves and self.axis.compressed_beyond == Bounds():
+            out[:] = work.read(self.source)
+            return
         block, (groups, amounts) = work.block, self._as_arrays
         shapes = np.zeros((1 + self.axis.segments, block.cells.layout.groups))
         shapes[:, groups] = amounts
         positions = self.axis.place(work.read(self.source))
-        out[:] = self.axis.read(self.axis.bend(positions, block.cell, block.cells.effects(shapes)))
+        out[:] = from_link(
+            self.axis.link, self.axis.bend(positions, block.cell, block.cells.effects(shapes))
+        )
 
     def moves(self, row: Workspace, inputs: Inputs) -> Iterator[Move]:
         groups = groups_of(row.block)
         own = tuple(curve for curve in self.curves if curve.group in groups)
         score, uncorrected = row.read(self.source)[0], structs.replace(self, curves=()).value(row)
         if not math.isclose(uncorrected, score):
-            yield Move("temper a near-certain score", uncorrected)
+            yield Move("make an extreme score less extreme", uncorrected)
         elif uncorrected != score and not own:
             yield Move("no correction", uncorrected)
         for count, curve in enumerate(own, 1):
@@ -140,4 +138,5 @@ def _bend(
         for segment in range(len(origins)):
             within = min(max(positions[row], edges[segment]), edges[segment + 1])
             rise += slopes[place, segment] * (within - origins[segment])
-        bent[row] = levels[place] + rise
+        beyond = positions[row] - min(max(positions[row], edges[0]), edges[-1])
+        bent[row] = levels[place] + rise + beyond

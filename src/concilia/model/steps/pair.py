@@ -47,7 +47,7 @@ class Match(Struct, frozen=True, dict=True):
 
     def path(self, first: float, second: float) -> Floats:
         """One row's two scores before the first round and after each, as (rounds + 1, 2)."""
-        path = [np.array([[first], [second]])]
+        path = [np.clip([[first], [second]], self.bounds.low, self.bounds.high)]
         for round_ in self.rounds:
             path.append(patch_table([round_], self.epsilon, self.bounds).apply(*path[-1]))
         return np.array(path)[:, :, 0]
@@ -92,10 +92,12 @@ class PairPatches(Step, frozen=True, kw_only=True):
 
     def explain(self, row: Workspace, inputs: Inputs) -> Iterator[Explanation]:
         first, second = self.match.path(row.read(self.first)[0], row.read(self.second)[0]).T
-        if self.first_into is not None:
-            yield Explanation(self.first_into, self.first, self._moves(first))
-        if self.second_into is not None:
-            yield Explanation(self.second_into, self.second, self._moves(second))
+        sides = (self.first_into, self.first, first), (self.second_into, self.second, second)
+        for into, source, path in sides:
+            if into is not None:
+                clipped = path[0] != row.read(source)[0]
+                clip = [Move(f"clip to {self.match.bounds}", path[0])] if clipped else []
+                yield Explanation(into, source, [*clip, *self._moves(path)])
         if self.mean_into is not None:
             mean = (first + second) / 2
             average = Move(f"match {self.number}: average with {self.names[1]}", mean[0])

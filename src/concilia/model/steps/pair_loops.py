@@ -59,19 +59,21 @@ class PatchTable(NamedTuple):
 def _patch_chunk(
     first: Floats, second: Floats, start: np.uint64, table: Floats, limits: Limits, pair: Floats
 ) -> np.uint64:
-    """Write the patched chunk that begins at `start` into `pair`, and return its length."""
+    """Write the chunk from `start` into `pair`, clipped and patched, and return its length."""
     gap, low, high = limits
     left = len(first) - np.int64(start)
     rows = np.uint64(left if left < _CHUNK else _CHUNK)
     for row in range(rows):
-        pair[0, row], pair[1, row] = first[start + row], second[start + row]
+        one, other = first[start + row], second[start + row]
+        one, other = one if one > low else low, other if other > low else low
+        pair[0, row], pair[1, row] = one if one < high else high, other if other < high else high
     for patch in range(len(table)):
         above, patched, shift = table[patch, 0], np.uint8(table[patch, 1]), table[patch, 2]
-        moved, other = pair[patched], pair[1 - patched]
+        moved, unmoved = pair[patched], pair[1 - patched]
         sign = 1.0 if above == patched else -1.0
         for row in range(rows):
             # Adding zero is faster than the masked store that a plain `if` compiles to.
-            score = moved[row] + (shift if sign * (moved[row] - other[row]) > gap else 0.0)
+            score = moved[row] + (shift if sign * (moved[row] - unmoved[row]) > gap else 0.0)
             score = score if score > low else low
             moved[row] = score if score < high else high
     return rows

@@ -11,6 +11,8 @@ from concilia.engine.cells import Index
 from concilia.engine.kernels import Floats, floats, kernel
 from concilia.inputs.schema import Inputs
 from concilia.model.steps.base import Correction, Move, Source, Workspace, check_groups
+from concilia.stats.bounds import Bounds
+from concilia.stats.links import Link, from_link, link_of, to_link
 
 # A model, by its place; the mean label, which tests the blend's calibration; or a plain shift.
 Rival = int | Literal["mean", "shift"]
@@ -39,11 +41,18 @@ class Patch(Struct, frozen=True):
     amount: float  # The fraction of the gap that is closed; for a shift, the shift.
     share: float  # Of the weight of the fitting rows, that it moves.
     z: float
+    span: Bounds = (
+        Bounds()
+    )  # Of the gaps in the fit. A larger gap counts as that of the nearest end.
 
 
 class Patches(Correction, frozen=True, kw_only=True):
-    """source + Σ amount·gap. Every gap is measured from the source, so patches have no order."""
+    """source + Σ amount·gap, on the link's scale.
 
+    Every gap is measured from the source, so patches have no order.
+    """
+
+    link: Link = "identity"
     mean_label: float
     patches: tuple[Patch, ...]
 
@@ -56,11 +65,14 @@ class Patches(Correction, frozen=True, kw_only=True):
         check_groups((patch.challenge.group for patch in self.patches), inputs)
 
     def correct(self, work: Workspace, out: Floats) -> None:
-        blended = work.read(self.source)
-        total = blended.copy()
+        source = work.read(self.source)
+        blended = to_link(self.link, source)
+        total, gap = blended.copy(), np.empty(len(out))
         for patch in self.patches:
-            self.add_gap(work.block, blended, patch.challenge, patch.amount, total)
-        out[:] = total
+            self.write_gap(work.block, blended, patch.challenge, gap)
+            _add_clipped(gap, patch.amount, float(patch.span.low), float(patch.span.high), total)
+        # A row that no patch moves stays as it is, without the rounding of the link and back.
+        out[:] = np.where(total == blended, source, from_link(self.link, total))
 
     def moves(self, row: Workspace, inputs: Inputs) -> Iterator[Move]:
         before = row.read(self.source)[0]
@@ -73,26 +85,25 @@ class Patches(Correction, frozen=True, kw_only=True):
                 yield Move(f"{patch.challenge.describe_rows(inputs)}: {move}", after)
             before = after
 
-    def add_gap(
-        self, block: Block, blended: Floats, challenge: Challenge, amount: float, total: Floats
-    ) -> None:
+    def write_gap(self, block: Block, blended: Floats, challenge: Challenge, gap: Floats) -> None:
+        """The challenge's gap on each row, from the blend on the link's scale."""
         rival, origin = self.rival_and_origin(block, blended, challenge.rival)
         if challenge.group:
-            amounts = amount * floats(block.cells.contains(challenge.group) != challenge.outside)
-            _add_gap_by_cell(rival, origin, block.cell, amounts, total)
+            inside = floats(block.cells.contains(challenge.group) != challenge.outside)
+            _write_gap_by_cell(rival, origin, block.cell, inside, gap)
         else:
             low = -np.inf if challenge.side > 0 else -challenge.beyond
             high = np.inf if challenge.side < 0 else challenge.beyond
-            _add_gap_outside(rival, origin, low, high, amount, total)
+            _write_gap_outside(rival, origin, low, high, gap)
 
     def rival_and_origin(
         self, block: Block, blended: Floats, rival: Rival
     ) -> tuple[Floats, Floats]:
         """Two vectors whose difference is the rival's gap. That of a shift is one."""
         if isinstance(rival, int):
-            return block.score(rival), blended
+            return to_link(self.link, block.score(rival)), blended
         if rival == "mean":
-            return floats(np.full(block.rows, self.mean_label)), blended
+            return floats(np.full(block.rows, link_of(self.link, self.mean_label))), blended
         return floats(np.ones(block.rows)), floats(np.zeros(block.rows))
 
 
@@ -103,18 +114,23 @@ def rival_name(rival: Rival, inputs: Inputs) -> str:
 
 
 @kernel
-def _add_gap_outside(
-    rival: Floats, origin: Floats, low: float, high: float, amount: float, total: Floats
-) -> None:
-    for row in range(len(total)):
+def _write_gap_outside(rival: Floats, origin: Floats, low: float, high: float, out: Floats) -> None:
+    for row in range(len(out)):
         gap = rival[row] - origin[row]
         within = gap if gap > low else low
-        total[row] += amount * (gap - (within if within < high else high))
+        out[row] = gap - (within if within < high else high)
 
 
 @kernel
-def _add_gap_by_cell(
-    rival: Floats, origin: Floats, cell: Index, amounts: Floats, total: Floats
+def _write_gap_by_cell(
+    rival: Floats, origin: Floats, cell: Index, inside: Floats, out: Floats
 ) -> None:
+    for row in range(len(out)):
+        out[row] = inside[np.uint32(cell[row])] * (rival[row] - origin[row])
+
+
+@kernel
+def _add_clipped(gap: Floats, amount: float, low: float, high: float, total: Floats) -> None:
     for row in range(len(total)):
-        total[row] += amounts[np.uint32(cell[row])] * (rival[row] - origin[row])
+        raised = gap[row] if gap[row] > low else low
+        total[row] += amount * (raised if raised < high else high)

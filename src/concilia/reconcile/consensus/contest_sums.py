@@ -1,99 +1,119 @@
-"""The two passes of a round of the contest, as the sums that they take of one block."""
+"""The two kinds of pass in the contest, as the sums that they take of one block."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from concilia.engine.block import Block
 from concilia.engine.cells import Index
 from concilia.engine.kernels import Floats, floats, kernel, summing_kernel
+from concilia.model.steps import Blend, Patches
+from concilia.model.steps.base import predictions
 from concilia.model.steps.patches import Challenge
-from concilia.reconcile.consensus.blend_sums import products
-from concilia.reconcile.consensus.patched_blend import PatchedBlend
+from concilia.reconcile.consensus.products import products
+from concilia.stats.families import Family, Terms
+from concilia.stats.noise import Dispersion
+from concilia.stats.ranges import Ranges
 
-_CHUNK = 1024  # Rows that stay in the first-level cache while every size of gap is tried.
+_CHUNK = 512  # Rows that stay in the first-level cache while every size of gap is tried.
 
 
-def challenge_sums(
-    fit: PatchedBlend, sizes: Floats, binary: bool, scale: float, block: Block
-) -> tuple[Floats, Floats]:
-    """For each gap x, Σ w·x·r, Σ w·x² and Σ (w·x)²·v; and for all rows, Σ w·error² and Σ (w·r)².
+class PatchedBlend(NamedTuple):
+    """Steps for blocks whose scores are on the link's scale already, and so have no link."""
 
-    r is the residual, and v estimates a label's variance, in units of the `scale` squared. It is
-    r², so that a few wild rows are no evidence. For `binary` labels it is the mean of that and of
-    p(1 − p), so that a fit's own error on a small group does not pass for noise.
+    family: Family
+    blend: Blend
+    patches: Patches
 
-    The first result has the shape (rivals, regions, 3). The rivals are the models, the mean and
-    the shift. The regions are the groups, then above and below each of the rival's `sizes` of gap.
-    """
-    scores, labels, weights = block.scores(), block.labels(), block.weights()
+    def positions(self, block: Block) -> Floats:
+        return predictions(
+            [self.blend, self.patches] if self.patches.patches else [self.blend], block
+        )
+
+
+class ChallengeSums(NamedTuple):
+    # (rivals, regions, 4). For each gap x, the sums of x·residual, x²·curvature, and x² times the
+    # observed and the expected noise. The rivals are the models, the mean and the shift. The
+    # regions are the groups, then above and below each of the rival's sizes of gap.
+    by_challenge: Floats
+    loss: float
+    clipped_loss: float
+    dispersion: Dispersion
+
+
+class GapSums(NamedTuple):
+    loss: float
+    scores: Floats  # Σ gap·residual.
+    products: Floats  # Σ gap·gap·curvature.
+    moved: Floats  # The weight of the rows on which each gap is more than rounding.
+    ranges: Ranges
+
+
+def challenge_sums(fit: PatchedBlend, sizes: Floats, block: Block) -> ChallengeSums:
+    scores = block.scores()
     block = block.replace(raw_scores=scores)
-    blended, patched, clipped = fit.values(block)
-    by_row = np.empty((2, block.rows))
-    totals = np.array(_row_terms(patched, clipped, labels, weights, binary, 1 / scale, *by_row))
+    blended = predictions([fit.blend], block)
+    terms = fit.family.terms(fit.positions(block) if fit.patches.patches else blended, block)
     mean, _ = fit.patches.rival_and_origin(block, blended, "mean")
     ones, zeros = fit.patches.rival_and_origin(block, blended, "shift")
     sets = [
-        (scores, blended, sizes[:-2]),
+        (scores[: len(sizes) - 2], blended, sizes[:-2]),
         (mean[np.newaxis], blended, sizes[-2:-1]),
         (ones[np.newaxis], zeros, sizes[-1:]),
     ]
-    return np.concatenate([_region_sums(block, by_row, *rivals) for rivals in sets]), totals
+    by_challenge = np.concatenate([_region_sums(block, terms, *rivals) for rivals in sets])
+    return ChallengeSums(by_challenge, terms.loss, terms.clipped_loss, terms.dispersion)
 
 
-def gap_products(
-    fit: PatchedBlend, challenges: list[Challenge], rounding: float, block: Block
-) -> tuple[Floats, Floats]:
-    """The products of some gaps and the blend's residual, and the weight that each gap moves."""
+def gap_sums(
+    fit: PatchedBlend,
+    challenges: Sequence[Challenge],
+    amounts: Floats,
+    rounding: float,
+    block: Block,
+) -> GapSums:
+    """Around the blend with these `amounts` of the challenges' gaps, whatever patches `fit` has."""
     block = block.replace(raw_scores=block.scores())
-    blended, weights = fit.values(block)[0], block.weights()
-    gaps = floats(fit.gaps(block, blended, challenges))
-    sums = products(gaps, np.zeros(block.rows), block.labels() - blended, weights).pairs
-    least = [0.0 if c.rival == "shift" else float(rounding) for c in challenges]
-    return sums, np.array([_moved_weight(weights, *each) for each in zip(gaps, least, strict=True)])
+    blended, gaps = predictions([fit.blend], block), np.empty((len(challenges), block.rows))
+    for challenge, gap in zip(challenges, gaps, strict=True):
+        fit.patches.write_gap(block, blended, challenge, gap)
+    gaps = floats(gaps)
+    moves = predictions([Blend(weights=tuple(amounts.tolist()))], block.replace(raw_scores=gaps))
+    terms, zeros = fit.family.terms(blended + moves, block), np.zeros(block.rows)
+    scores, moved = np.transpose(
+        [
+            _score_and_weight(
+                gap, terms.residuals, block.weights(), 0.0 if c.rival == "shift" else rounding
+            )
+            for gap, c in zip(gaps, challenges, strict=True)
+        ]
+    )
+    pairs = products(gaps, zeros, zeros, terms.curvatures).pairs[:-2, :-2]
+    return GapSums(terms.loss, scores, pairs, moved, Ranges.of([gaps.T]))
 
 
 def _region_sums(
-    block: Block, by_row: Floats, rivals: Floats, origin: Floats, sizes: Floats
+    block: Block, terms: Terms, rivals: Floats, origin: Floats, sizes: Floats
 ) -> Floats:
-    columns = rivals, origin, by_row[0], by_row[1], block.weights()
-    by_gap = np.zeros((len(rivals), 2 * sizes.shape[1], 3))
+    columns = rivals, origin, terms.residuals, terms.curvatures, block.sampling_weights()
+    by_gap = np.zeros((len(rivals), 2 * sizes.shape[1], 4))
     _add_by_gap(*columns, floats(sizes), by_gap)
     if block.cells.layout.groups == 1:  # The first size is zero, so its two sides make up everyone.
         return np.hstack([by_gap[:, :1] + by_gap[:, 1:2], by_gap])
-    by_cell = np.zeros((len(rivals), len(block.cells), 3))
+    by_cell = np.zeros((len(rivals), len(block.cells), 4))
     _add_by_cell(*columns, block.cell, by_cell)
     by_group = [block.cells.totals(sums.T).T for sums in by_cell]
     return np.hstack([by_group, by_gap])
 
 
 @summing_kernel
-def _row_terms(
-    patched: Floats,
-    clipped: Floats,
-    labels: Floats,
-    weights: Floats,
-    binary: bool,
-    unit: float,
-    pulls: Floats,
-    variances: Floats,
-) -> tuple[float, float]:
-    loss = squared_pulls = 0.0
-    for row in range(len(labels)):
-        weight, score = weights[row], clipped[row]
-        pulls[row] = pull = weight * (labels[row] - patched[row])
-        observed, expected = (pull * unit) ** 2, weight * weight * score * (1 - score)
-        variances[row] = (observed + expected) / 2 if binary else observed
-        loss += weight * (labels[row] - score) ** 2
-        squared_pulls += pull * pull
-    return loss, squared_pulls
-
-
-@summing_kernel
 def _add_by_gap(
     rivals: Floats,
     origin: Floats,
-    pulls: Floats,
-    variances: Floats,
-    weights: Floats,
+    residuals: Floats,
+    curvatures: Floats,
+    sampling_weights: Floats,
     sizes: Floats,
     sums: Floats,
 ) -> None:
@@ -104,30 +124,36 @@ def _add_by_gap(
                 size = sizes[rival, place]
                 if size == np.inf:
                     continue
-                score_up = curvature_up = noise_up = score_down = curvature_down = noise_down = 0.0
+                score_up = curvature_up = observed_up = expected_up = 0.0
+                score_down = curvature_down = observed_down = expected_down = 0.0
                 for row in range(start, stop):
                     gap = rivals[rival, row] - origin[row]
                     up, down = gap - size, gap + size
                     up, down = up if up > 0 else 0.0, down if down < 0 else 0.0
-                    up_squared, down_squared = up * up, down * down
-                    score_up += up * pulls[row]
-                    score_down += down * pulls[row]
-                    curvature_up += up_squared * weights[row]
-                    curvature_down += down_squared * weights[row]
-                    noise_up += up_squared * variances[row]
-                    noise_down += down_squared * variances[row]
-                totals = score_up, curvature_up, noise_up, score_down, curvature_down, noise_down
-                for term in range(6):
-                    sums[rival, 2 * place + term // 3, term % 3] += totals[term]
+                    gain_up, gain_down = up * residuals[row], down * residuals[row]
+                    bend_up, bend_down = up * up * curvatures[row], down * down * curvatures[row]
+                    score_up += gain_up
+                    score_down += gain_down
+                    curvature_up += bend_up
+                    curvature_down += bend_down
+                    observed_up += gain_up * gain_up
+                    observed_down += gain_down * gain_down
+                    expected_up += bend_up * sampling_weights[row]
+                    expected_down += bend_down * sampling_weights[row]
+                above = score_up, curvature_up, observed_up, expected_up
+                below = score_down, curvature_down, observed_down, expected_down
+                for term in range(4):
+                    sums[rival, 2 * place, term] += above[term]
+                    sums[rival, 2 * place + 1, term] += below[term]
 
 
 @kernel
 def _add_by_cell(
     rivals: Floats,
     origin: Floats,
-    pulls: Floats,
-    variances: Floats,
-    weights: Floats,
+    residuals: Floats,
+    curvatures: Floats,
+    sampling_weights: Floats,
     cell: Index,
     sums: Floats,
 ) -> None:
@@ -135,15 +161,19 @@ def _add_by_cell(
         scores, own = rivals[rival], sums[rival]
         for row in range(len(scores)):
             gap, place = scores[row] - origin[row], np.uint32(cell[row])
-            own[place, 0] += gap * pulls[row]
-            own[place, 1] += gap * gap * weights[row]
-            own[place, 2] += gap * gap * variances[row]
+            score, curvature = gap * residuals[row], gap * gap * curvatures[row]
+            own[place, 0] += score
+            own[place, 1] += curvature
+            own[place, 2] += score * score
+            own[place, 3] += curvature * sampling_weights[row]
 
 
 @summing_kernel
-def _moved_weight(weights: Floats, gap: Floats, least: float) -> float:
-    """The weight of the rows on which a gap is more than rounding."""
-    total = 0.0
+def _score_and_weight(
+    gap: Floats, residuals: Floats, weights: Floats, least: float
+) -> tuple[float, float]:
+    score = weight = 0.0
     for row in range(len(gap)):
-        total += weights[row] * (abs(gap[row]) > least)
-    return total
+        score += gap[row] * residuals[row]
+        weight += weights[row] * (abs(gap[row]) > least)
+    return score, weight

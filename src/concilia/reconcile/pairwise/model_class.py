@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from msgspec import structs
 
-from concilia.inputs.dataset import Dataset, check
+from concilia.inputs.dataset import Dataset
 from concilia.inputs.settings import check_choice, check_seed
 from concilia.inputs.table import MOST_MODELS, Table
 from concilia.model.fitted import Model
@@ -45,6 +45,7 @@ class ClassReconciler(MatchEstimator):
         *,
         alpha: float = 0.05,
         epsilon: float | None = None,
+        family: str = "auto",
         bounds: tuple[float, float] | None = None,
         pos_label: Any = None,
         random_state: int | None = 0,
@@ -52,6 +53,7 @@ class ClassReconciler(MatchEstimator):
         self.strategy = strategy
         self.alpha = alpha
         self.epsilon = epsilon
+        self.family = family
         self.bounds = bounds
         self.pos_label = pos_label
         self.random_state = random_state
@@ -60,7 +62,7 @@ class ClassReconciler(MatchEstimator):
         strategy = check_choice("strategy", self.strategy, ("a", "b", "c", "d"))
         random = np.random.default_rng(check_seed(self.random_state))
         most = MOST_MODELS if strategy == "d" else MOST_MODELS_FOR_ALL_PAIRS
-        data = check(table, models=(2, most), bounds=self.bounds, pos_label=self.pos_label)
+        data, _ = self._checked(table, models=(2, most))
         rules = Rules.of(data, self.alpha, self.epsilon)
         if strategy == "d":
             steps = tuple(_chain(data, rules, random))

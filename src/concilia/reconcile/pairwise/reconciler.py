@@ -1,5 +1,6 @@
 """`Reconciler`: Algorithm 1 for two models, and sequential Reconcile (section 4.3) for more."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -9,10 +10,10 @@ from msgspec import structs
 
 from concilia.engine.passes import Blocks
 from concilia.errors import InputError
-from concilia.inputs.dataset import check
+from concilia.inputs.dataset import Dataset, check
 from concilia.inputs.refusals import check_roles
 from concilia.inputs.settings import check_choice, check_seed
-from concilia.inputs.table import Table, bind
+from concilia.inputs.table import EXPOSURE, Table, bind
 from concilia.model import replay
 from concilia.model.certificate import certificate
 from concilia.model.estimator import Estimator, fit_table
@@ -30,15 +31,33 @@ from concilia.stats.ties import smallest_first
 class MatchEstimator(Estimator[None]):
     """What the estimators share whose steps are all matches of Algorithm 1."""
 
-    def fit(self, P: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
+    family: Any
+    bounds: Any
+    pos_label: Any
+
+    def fit(
+        self, P: Any, y: Any = None, *, sample_weight: Any = None, exposure: Any = None
+    ) -> Self:
         """Learn the patches from the predictions `P`, one column a model, and the labels `y`."""
-        return fit_table(self, bind(P, y, sample_weight=sample_weight))
+        return fit_table(self, bind(P, y, sample_weight=sample_weight, exposure=exposure))
+
+    def _checked(self, table: Table, **more: Any) -> tuple[Dataset, bool]:
+        """The data with their scores clipped to the bounds, and whether any had to be."""
+        labels = {"family": self.family, "bounds": self.bounds, "pos_label": self.pos_label}
+        data = check(table, as_printed=True, **labels, **more)
+        low, high = data.inputs.bounds.low, data.inputs.bounds.high
+        if not data.score_ranges.outside(low, high):
+            return data, False
+        blocks = data.blocks.map(lambda b: b.replace(raw_scores=b.scores().clip(low, high)))
+        return replace(data, blocks=blocks), True
 
     def transform(self, P: Any) -> Any:
         raise NotImplementedError
 
-    def fit_transform(self, P: Any, y: Any = None, *, sample_weight: Any = None) -> Any:
-        return self.fit(P, y, sample_weight=sample_weight).transform(P)
+    def fit_transform(
+        self, P: Any, y: Any = None, *, sample_weight: Any = None, exposure: Any = None
+    ) -> Any:
+        return self.fit(P, y, sample_weight=sample_weight, exposure=exposure).transform(P)
 
     @property
     def transcript_(self) -> pl.DataFrame:
@@ -67,7 +86,9 @@ class Reconciler(MatchEstimator):
         0.2 of the width of `bounds`, or of two standard deviations, for real-valued labels.
     order : "given", "best_first" (by Brier score) or "random": how the models enter.
     survivor : "best" (the lower Brier score after the match) or "random".
-    bounds : (low, high) to clip real-valued scores to.
+    family : "binomial", "poisson" or "gaussian". By default it is chosen from the data.
+        The patches always add; the family only says where they are clipped.
+    bounds : (low, high), the label's range, to clip the predictions to.
     pos_label : the positive class, if the labels are not 0/1, booleans or yes/no.
     random_state : the seed of the random order and survivor.
 
@@ -83,6 +104,7 @@ class Reconciler(MatchEstimator):
         *,
         order: str = "given",
         survivor: str = "best",
+        family: str = "auto",
         bounds: tuple[float, float] | None = None,
         pos_label: Any = None,
         random_state: int | None = 0,
@@ -91,6 +113,7 @@ class Reconciler(MatchEstimator):
         self.epsilon = epsilon
         self.order = order
         self.survivor = survivor
+        self.family = family
         self.bounds = bounds
         self.pos_label = pos_label
         self.random_state = random_state
@@ -102,11 +125,12 @@ class Reconciler(MatchEstimator):
         table = table.without_groups()
         check_roles(table, (2, None), labelled=True)
         # The fit is bound by reading, so where the first pair is known it shares the checks' pass.
-        first = FirstPass.of(table, self.pos_label, self.epsilon) if order == "given" else None
+        shared = order == "given" and EXPOSURE not in table.roles.extras
+        first = FirstPass.of(table, self.pos_label, self.epsilon) if shared else None
         survey = first.survey if first else None
-        data = check(table, bounds=self.bounds, pos_label=self.pos_label, survey=survey)
+        data, clipped = self._checked(table, survey=survey)
         rules = Rules.of(data, self.alpha, self.epsilon)
-        unused = [first.disputes_for(rules.epsilon, data.weight)] if first else []
+        unused = [first.disputes_for(rules.epsilon, data.weight)] if first and not clipped else []
         del first  # The match then holds the only reference to the rows, and can free them.
 
         def reconcile(blocks: Blocks, rules: Rules) -> Match:

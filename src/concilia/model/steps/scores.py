@@ -1,0 +1,93 @@
+"""Steps that change the input scores themselves, before any other step reads them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec import Struct
+
+from concilia.engine.kernels import Floats, floats, kernel
+from concilia.inputs.schema import Inputs
+from concilia.model.steps.base import Explanation, Move, Source, Step, Workspace
+from concilia.stats.bounds import Bounds
+from concilia.stats.links import from_link
+
+
+class _ScoreStep(Step, frozen=True, kw_only=True):
+    @property
+    def reads(self) -> tuple[Source, ...]:
+        return ()
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return ()
+
+    def apply(self, work: Workspace) -> None:
+        work.replace_scores(self.changed(work.block.scores()))
+
+    def explain(self, row: Workspace, inputs: Inputs) -> Iterator[Explanation]:
+        old = row.block.scores()
+        new = self.changed(old)
+        for model in np.flatnonzero(old != new).tolist():
+            yield Explanation(model, model, [Move(self.describe(model), new[model, 0])])
+
+    def changed(self, scores: Floats) -> Floats:
+        raise NotImplementedError
+
+    def describe(self, model: int) -> str:
+        raise NotImplementedError
+
+
+class ClipScores(_ScoreStep, frozen=True, kw_only=True):
+    """Keep the scores where a logarithm or log-odds is finite."""
+
+    limits: tuple[Bounds, ...]  # One for each input model.
+
+    def check(self, inputs: Inputs) -> None:
+        if len(self.limits) != len(inputs.models):
+            raise ValueError("the limits do not match the models")
+
+    def changed(self, scores: Floats) -> Floats:
+        clipped = np.empty(scores.shape)
+        _clip_rows(scores, floats([(limit.low, limit.high) for limit in self.limits]), clipped)
+        return clipped
+
+    def describe(self, model: int) -> str:
+        return "make an extreme score less extreme"
+
+
+class Logistic(Struct, frozen=True):
+    """The log-odds of one model's raw score, once that is clipped to `span`."""
+
+    model: int
+    intercept: float
+    slope: float
+    span: Bounds
+
+
+class ToProbabilities(_ScoreStep, frozen=True, kw_only=True):
+    """Turn logits, margins, deciles and the like into probabilities."""
+
+    lines: tuple[Logistic, ...]
+
+    def check(self, inputs: Inputs) -> None:
+        if not all(0 <= line.model < len(inputs.models) for line in self.lines):
+            raise ValueError("the lines do not match the models")
+
+    def changed(self, scores: Floats) -> Floats:
+        scores = scores.copy()
+        for line in self.lines:
+            inside = scores[line.model].clip(line.span.low, line.span.high)
+            scores[line.model] = from_link("logit", line.intercept + line.slope * inside)
+        return scores
+
+    def describe(self, model: int) -> str:
+        return "as a probability"
+
+
+@kernel
+def _clip_rows(scores: Floats, limits: Floats, clipped: Floats) -> None:
+    for model in range(len(scores)):
+        low, high = limits[model, 0], limits[model, 1]
+        for row in range(scores.shape[1]):
+            raised = scores[model, row] if scores[model, row] > low else low
+            clipped[model, row] = raised if raised < high else high

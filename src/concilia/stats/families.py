@@ -1,0 +1,276 @@
+"""Families: the link, the loss and the variance that suit a kind of outcome.
+
+Each has its canonical link, so a fit leaves Σ w·(label − prediction) = 0 wherever it is free to
+shift. Solvers see a family only through `terms`, whose values have no unit.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple, get_args
+
+import numpy as np
+
+from concilia.engine.block import Block
+from concilia.engine.kernels import Floats, floats, summing_kernel
+from concilia.stats.bounds import Bounds
+from concilia.stats.links import Link, link_of
+from concilia.stats.losses import LOG_LOSS, POISSON_DEVIANCE, SQUARED_ERROR, Loss, log_losses
+from concilia.stats.noise import Dispersion
+
+FamilyName = Literal["binomial", "poisson", "gaussian"]
+FAMILY_NAMES: tuple[FamilyName, ...] = get_args(FamilyName)
+
+_SMALLEST_VARIANCE = (
+    0.05  # Of the mean's: a score near zero may be wrong, and is trusted no further.
+)
+_LARGEST_LOG_RATIO = (
+    150.0  # Of a trial step's prediction to the mean label, so that none overflows.
+)
+
+
+class Terms(NamedTuple):
+    """A weighted loss on some rows, and each row's derivatives of it on the link's scale."""
+
+    loss: float  # Half the deviance, plus `Family.least_loss`.
+    clipped_loss: float  # Of the predictions as they are given out. Beyond a bound it is the lower.
+    residuals: Floats  # Minus the first derivative.
+    curvatures: Floats  # The second.
+    dispersion: Dispersion
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    bounds: Bounds  # To which predictions are clipped.
+    scale: float  # The size of a label, by which `terms` are divided.
+
+    name: ClassVar[FamilyName]
+    link: ClassVar[Link]
+    domain: ClassVar[Bounds]  # Where the link keeps predictions by itself.
+    loss: ClassVar[Loss]  # The loss as it is reported.
+
+    @property
+    def unit(self) -> float:
+        """A solver's step of one is this long on the link's scale."""
+        return 1.0
+
+    @property
+    def clip(self) -> Bounds:
+        """The ends of the bounds that are narrower than the link's own."""
+        bounds, domain = self.bounds, self.domain
+        return Bounds(
+            bounds.lower if bounds.low > domain.low else None,
+            bounds.upper if bounds.high < domain.high else None,
+        )
+
+    def terms(self, positions: Floats, block: Block) -> Terms:
+        """For predictions at these `positions` on the link's scale.
+
+        Beyond the bounds the loss goes on as a straight line. It so stays convex, and its minimum
+        leaves the clipped predictions unbiased, which fitting and then clipping would not.
+        """
+        columns = block.labels(), block.weights(), block.sampling_weights()
+        inside, clip = positions, self.clip
+        if clip != Bounds():
+            low = -math.inf if clip.lower is None else link_of(self.link, clip.lower)
+            high = math.inf if clip.upper is None else link_of(self.link, clip.upper)
+            inside = np.clip(positions, low, high)
+        residuals, curvatures = np.empty((2, block.rows))
+        clipped_loss, expected = self._write_terms(floats(inside), *columns, residuals, curvatures)
+        loss = clipped_loss
+        if inside is not positions:
+            loss -= (
+                _straighten(floats(positions), floats(inside), residuals, curvatures) / self.unit
+            )
+        dispersion = Dispersion(*_even_powers(residuals), expected)
+        return Terms(loss, clipped_loss, floats(residuals), floats(curvatures), dispersion)
+
+    @abstractmethod
+    def _write_terms(self, positions: Floats, *columns: Floats) -> tuple[float, float]:
+        """The loss and `Dispersion.expected`. The columns are the labels, weights, sampling
+        weights, and the residuals and curvatures to write.
+        """
+
+    def losses(self, scores: Floats, positions: Floats, block: Block) -> Floats:
+        """The loss in `terms` of each of some models, whose scores have these positions."""
+        return np.array([self.terms(own, block).clipped_loss for own in positions])
+
+    def least_squares_weights(self, scores: Floats) -> Floats | float:
+        """For each row of (models, rows) scores: a factor that evens out the squared errors."""
+        return 1.0
+
+    def least_loss(self, block: Block) -> float:
+        """The loss in `terms` of predicting every label exactly."""
+        return 0.0
+
+    @abstractmethod
+    def reported(self, loss: float, least_loss: float) -> float:
+        """The `loss` of the family, from that in `terms` and its least value."""
+
+    @abstractmethod
+    def information(self, scores: Floats, labels: Floats) -> Floats | float:
+        """Up to a factor, how much a row with this score can say about a correction."""
+
+
+class Binomial(Family):
+    """Events, and fractions between 0 and 1. Corrections multiply the odds."""
+
+    name, link, domain, loss = "binomial", "logit", Bounds(0.0, 1.0), LOG_LOSS
+
+    def _write_terms(self, positions: Floats, *columns: Floats) -> tuple[float, float]:
+        odds = np.abs(positions)  # Of the less likely outcome.
+        np.exp(np.negative(odds, out=odds), out=odds)
+        return _binomial_terms(positions, odds, np.log1p(odds), *columns)
+
+    def losses(self, scores: Floats, positions: Floats, block: Block) -> Floats:
+        weights, complements = block.weights(), 1 - scores
+        np.log(complements, out=complements)
+        return -np.einsum("mr,r->m", positions, weights * block.labels()) - np.einsum(
+            "mr,r->m", complements, weights
+        )
+
+    def least_loss(self, block: Block) -> float:
+        labels = block.labels()
+        between = np.flatnonzero((labels > 0) & (labels < 1))
+        entropies = log_losses(labels[between], labels[between])
+        return float(np.sum(entropies * block.weights()[between]))
+
+    def reported(self, loss: float, least_loss: float) -> float:
+        return loss
+
+    def information(self, scores: Floats, labels: Floats) -> Floats:
+        # The squared error counts a score that is certain and wrong.
+        return scores * (1 - scores) + (labels - scores) ** 2 + 1e-9
+
+
+class Poisson(Family):
+    """Counts, rates and amounts, whose variance grows with their mean. Corrections multiply."""
+
+    name, link, domain, loss = "poisson", "log", Bounds(0.0, None), POISSON_DEVIANCE
+
+    def _write_terms(self, positions: Floats, *columns: Floats) -> tuple[float, float]:
+        logs = np.minimum(positions - math.log(self.scale), _LARGEST_LOG_RATIO)
+        return _poisson_terms(logs, np.exp(logs), 1 / self.scale, *columns)
+
+    def least_squares_weights(self, scores: Floats) -> Floats:
+        return 1 / (scores.mean(axis=0) / self.scale + _SMALLEST_VARIANCE)
+
+    def least_loss(self, block: Block) -> float:
+        labels = block.labels() / self.scale
+        least = labels - 1 - labels * np.log(np.where(labels > 0, labels, 1))
+        return float(np.sum(least * block.weights()))
+
+    def reported(self, loss: float, least_loss: float) -> float:
+        return 2 * self.scale * max(loss - least_loss, 0.0)
+
+    def information(self, scores: Floats, labels: Floats) -> Floats:
+        return np.maximum(scores / self.scale, 1e-9)
+
+
+class Gaussian(Family):
+    """Any other labels. Corrections add."""
+
+    name, link, domain, loss = "gaussian", "identity", Bounds(), SQUARED_ERROR
+
+    @property
+    def unit(self) -> float:
+        return self.scale
+
+    def _write_terms(self, positions: Floats, *columns: Floats) -> tuple[float, float]:
+        return _gaussian_terms(positions, 1 / self.scale, *columns)
+
+    def reported(self, loss: float, least_loss: float) -> float:
+        return 2 * self.scale**2 * loss
+
+    def information(self, scores: Floats, labels: Floats) -> float:
+        return 1.0
+
+
+FAMILIES: dict[FamilyName, type[Family]] = {
+    kind.name: kind for kind in (Binomial, Poisson, Gaussian)
+}
+
+
+@summing_kernel
+def _binomial_terms(
+    log_odds: Floats,
+    lesser_odds: Floats,
+    logs: Floats,
+    labels: Floats,
+    weights: Floats,
+    sampling_weights: Floats,
+    residuals: Floats,
+    curvatures: Floats,
+) -> tuple[float, float]:
+    loss = expected = 0.0
+    for row in range(len(labels)):
+        position, label, weight = log_odds[row], labels[row], weights[row]
+        likelier = 1 / (1 + lesser_odds[row])
+        unlikelier = lesser_odds[row] * likelier
+        error = label - 1 + unlikelier if position > 0 else label - unlikelier
+        residuals[row], curvatures[row] = weight * error, weight * likelier * unlikelier
+        loss += weight * (logs[row] + (1 - label if position > 0 else -label) * position)
+        # This has the mean p(1 − p), and for labels of 0 and 1 makes the dispersion exactly one.
+        expected += weight * sampling_weights[row] * (error * error + label * (1 - label))
+    return loss, expected
+
+
+@summing_kernel
+def _poisson_terms(
+    logs: Floats,
+    means: Floats,
+    unit: float,
+    labels: Floats,
+    weights: Floats,
+    sampling_weights: Floats,
+    residuals: Floats,
+    curvatures: Floats,
+) -> tuple[float, float]:
+    loss = expected = 0.0
+    for row in range(len(labels)):
+        label, weight = labels[row] * unit, weights[row]
+        residuals[row], curvatures[row] = weight * (label - means[row]), weight * means[row]
+        loss += weight * (means[row] - 1 - label * logs[row])
+        # With the label in place of its mean, rare counts have a dispersion of one however few.
+        expected += weight * sampling_weights[row] * label
+    return loss, expected
+
+
+@summing_kernel
+def _gaussian_terms(
+    means: Floats,
+    unit: float,
+    labels: Floats,
+    weights: Floats,
+    sampling_weights: Floats,
+    residuals: Floats,
+    curvatures: Floats,
+) -> tuple[float, float]:
+    loss = expected = 0.0
+    for row in range(len(labels)):
+        error, weight = (labels[row] - means[row]) * unit, weights[row]
+        residuals[row], curvatures[row] = weight * error, weight
+        loss += weight * error * error / 2
+        expected += weight * sampling_weights[row]
+    return loss, expected
+
+
+@summing_kernel
+def _straighten(positions: Floats, inside: Floats, residuals: Floats, curvatures: Floats) -> float:
+    """Take the curvature from the rows that are clipped, and return Σ residual·excess."""
+    total = 0.0
+    for row in range(len(positions)):
+        excess = positions[row] - inside[row]
+        total += residuals[row] * excess
+        curvatures[row] *= excess == 0
+    return total
+
+
+@summing_kernel
+def _even_powers(values: Floats) -> tuple[float, float]:
+    squares = fourth_powers = 0.0
+    for row in range(len(values)):
+        square = values[row] * values[row]
+        squares += square
+        fourth_powers += square * square
+    return squares, fourth_powers
