@@ -12,7 +12,7 @@ def log_loss(p, y, weights=None):
 
 
 def greedy_selection(P, y, rounds=50):
-    """Caruana's: add the model that helps the average most, again and again; keep the best round."""
+    """Caruana's: add the model that helps the average most, again and again; keep the best set."""
     counts, total, stages = np.zeros(P.shape[1]), np.zeros(len(y)), []
     for size in range(1, rounds + 1):
         losses = log_loss((total + P.T) / size, y)

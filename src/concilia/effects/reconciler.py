@@ -138,7 +138,9 @@ class CateReconciler(Estimator[EffectsRecord]):
         scores = effect_scores(table, 0 if self.method == "difference_in_means" else trim)
         data = check(scores.table, target="difference", bounds=(None, None), depth=self.depth)
         epsilon = check_epsilon(self.epsilon, scores.scale, _EPSILON)
-        record = partial(EffectsRecord, scores.overlap, scores.average_effect, epsilon)
+        # To the last digit, the constant that a consensus falls back on.
+        average = structs.replace(scores.average_effect, value=data.labels.mean)
+        record = partial(EffectsRecord, scores.overlap, average, epsilon)
         if self.method == "consensus":
             consensus = fit_consensus(data)
             return Model(

@@ -44,7 +44,8 @@ def descend(
     for _ in range(_MOST_TRIES):
         there = expand_at(end := start + length * step)
         fall = before - objective(end, there)
-        if abs(fall) < 1e-10 * abs(before):  # Lost in rounding, but the two slopes still show it.
+        # A fall this small is lost in rounding, but the two slopes still show it.
+        if abs(fall) < 1e-10 * abs(before) or length * np.abs(step).max() < 1e-6:
             fall = length * (promised + descent(end, there)) / 2
         if fall >= 0.3 * length * promised:
             return end, there

@@ -16,7 +16,7 @@ _GRID = np.append(0.0, np.logspace(-1, 7, 25))
 _BORROWED = 0.3
 
 # What the first correction must show: a term's gain in log-likelihood, or a lone group's z².
-_FIRST_THRESHOLD, _THRESHOLD_GROWTH, _FIRST_OUTLIER = 1.4, 1.5, 6.5
+_FIRST_THRESHOLD, _THRESHOLD_GROWTH, _FIRST_OUTLIER = 1.1, 1.3, 5.5
 
 
 class Evidence(NamedTuple):

@@ -23,7 +23,7 @@ from concilia.stats.ranges import Ranges
 
 # The tail holds the scores so near an end that all the rows together would expect this many events.
 _EVENTS_IN_THE_TAIL = 1e-3
-_NEW_SCORES_BEYOND = 1e-4  # How much nearer to an end than any in the fit a new score may lie.
+_NEW_SCORES_BEYOND = 1e-6  # How much nearer to an end than any in the fit a new score may lie.
 _NEAREST = 1e-15
 _SLOPE_SPREAD = 3.0  # Of a prior: the log-odds for one standard deviation of a raw score.
 _LOGITS_CHI_SQUARE = 9.2  # True logits gain this much from a line one time in a hundred.

@@ -82,7 +82,10 @@ class Family(ABC):
             loss -= (
                 _straighten(floats(positions), floats(inside), residuals, curvatures) / self.unit
             )
-        dispersion = Dispersion(*_even_powers(residuals), expected)
+        squares, fourth_powers = _even_powers(residuals)
+        dispersion = Dispersion(
+            squares, fourth_powers if self.domain.upper is None else 0.0, expected
+        )
         return Terms(loss, clipped_loss, floats(residuals), floats(curvatures), dispersion)
 
     @abstractmethod

@@ -8,7 +8,7 @@ from concilia.engine.kernels import Floats
 
 Sum = TypeVar("Sum", float, Floats)
 
-_UNSEEN_ROWS = 2.0
+_UNSEEN_ROWS = 6.0
 
 
 def effective_rows(weight: Sum, squared_weight: Sum) -> Sum:
@@ -35,7 +35,7 @@ class Dispersion(NamedTuple):
     """Sums over all rows that say by what factor the labels vary more than their family's do."""
 
     squares: float  # Σ (w·residual)².
-    fourth_powers: float
+    fourth_powers: float  # Zero for bounded labels, which can hide no tail.
     expected: float  # An estimate of `squares` at a dispersion of one.
 
     @property

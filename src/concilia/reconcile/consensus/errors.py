@@ -23,7 +23,7 @@ class Weights(NamedTuple):
     intercept: float
 
     def as_step(self) -> Blend:
-        return Blend(weights=tuple(self.weights.tolist()), intercept=self.intercept)
+        return Blend(weights=tuple(self.weights.tolist()), intercept=float(self.intercept))
 
     def towards(self, other: "Weights", share: float) -> "Weights":
         return Weights(
@@ -47,9 +47,10 @@ class Errors:
     def of(cls, sums: Floats, origin: float, scale: float) -> "Errors":
         """From the weighted sums of products of the errors, y − `origin` and 1."""
         means, centring = sums / sums[-1, -1], np.eye(len(sums))
-        centring[-2, -1] = -(offset := means[-2, -1])
+        offset = means[-2, -1] if abs(means[-2, -1]) > SAME * scale else 0.0
+        centring[-2, -1] = -offset
         centring[:-1] /= scale
-        return cls(centring @ means @ centring.T, origin + offset, scale)
+        return cls(centring @ means @ centring.T, float(origin + offset), scale)
 
     @property
     def squares(self) -> Floats:

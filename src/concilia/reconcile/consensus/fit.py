@@ -92,24 +92,34 @@ def fit_consensus(data: Dataset) -> Model[ConsensusRecord]:
 def _blend_linearly(data: Dataset) -> _Blended:
     linear = LinearBlend.of(data)
     # A difference, such as a treatment's effect, is often the same for everyone.
-    terms, slack = (
-        linear.stack_or_constant() if data.inputs.target == "difference" else (linear.stack(), 0.0)
+    terms, _, slack = (
+        linear.stack_or_constant() if data.inputs.target == "difference" else linear.stack()
     )
     weights, squares = linear.errors.as_weights(terms), linear.errors.squares * data.scale**2
     spans = tuple(map(Bounds.between, data.score_ranges.low, data.score_ranges.high))
     step = structs.replace(weights.as_step(), spans=spans)
     return _Blended(
-        (step,), data, weights, linear.errors.distances(terms), squares, squares, slack=slack
+        (step,),
+        data,
+        weights,
+        linear.errors.distances(terms),
+        squares,
+        squares,
+        slack=slack * data.scale**2,
     )
 
 
 def _blend_on_the_link(data: Dataset) -> _Blended:
     family, linear, ranges = data.family, LinearBlend.of(data), data.score_ranges
-    terms = linear.mixture()
+    terms, may_be_true, slack = linear.mixture()
     pool = Blend(weights=tuple(terms[:-2].tolist()))
     mean_of_pool = linear.errors.mean_label + data.scale * terms @ linear.errors.products[-1]
     fit = fit_log_pool(
-        data, pool, float(np.clip(mean_of_pool, ranges.low.min(), ranges.high.max()))
+        data,
+        pool,
+        float(np.clip(mean_of_pool, ranges.low.min(), ranges.high.max())),
+        may_be_true,
+        slack > 0,
     )
     steps: tuple[AnyStep, ...] = (pool,)
     if fit.blend.intercept or fit.blend.weights[-1] != 1:
@@ -119,7 +129,7 @@ def _blend_on_the_link(data: Dataset) -> _Blended:
         log_pool = LogPool(
             link=family.link,
             weights=tuple(fit.blend.weights.tolist()),
-            intercept=fit.blend.intercept,
+            intercept=float(fit.blend.intercept),
             spans=(*spans, Bounds.between(fit.pool_span.low, fit.pool_span.high)),
         )
         steps += (log_pool,)
@@ -132,7 +142,14 @@ def _blend_on_the_link(data: Dataset) -> _Blended:
     briers = linear.errors.squares * data.scale**2 if data.probabilities else brier_scores(data)
     distances = np.array([*to_models, to_mean if to_centre else 0.0])
     return _Blended(
-        steps, fit.data, fit.blend, distances, losses / data.weight, briers, fit.least_loss
+        steps,
+        fit.data,
+        fit.blend,
+        distances,
+        losses / data.weight,
+        briers,
+        fit.least_loss,
+        family.reported(fit.slack, 0.0) / data.weight,
     )
 
 

@@ -16,7 +16,7 @@ from concilia.engine.kernels import Floats
 from concilia.reconcile.consensus.errors import Errors, Mask
 from concilia.stats.ties import TIE
 
-_PEER_Z = 2.5  # A model is a peer while its loss is within this many standard errors of the best.
+_PEER_Z = 3.0  # A model is a peer while its loss is within this many standard errors of the best.
 _PRIOR_SPREAD = 0.25  # How far a weight is expected to lie from the peers' average.
 
 
@@ -107,13 +107,15 @@ def _penalty(noise: float, prior: Floats, centre: Floats) -> Floats:
     return np.sqrt(noise) / spread * (np.eye(len(centre)) - centre[:, None])
 
 
-def no_worse_than(alone: Floats, terms: Floats, products: Floats) -> Floats:
-    """Go from the best model towards `terms`, but only while the fitting rows lose nothing."""
+def no_worse_than(alone: Floats, terms: Floats, products: Floats, slack: float) -> Floats:
+    """Go from the best model towards `terms`, while the fitting rows lose at most the `slack`."""
     step = terms - alone
     slope, curvature = 2 * step @ products @ alone, step @ products @ step
-    if slope + curvature <= 0:
+    if slope + curvature <= slack:
         return terms
-    return alone + step * (-slope / curvature) if slope < 0 else alone
+    if curvature <= 0:
+        return alone
+    return alone + step * (np.sqrt(slope**2 + 4 * curvature * slack) - slope) / (2 * curvature)
 
 
 def _root(products: Floats) -> Floats:

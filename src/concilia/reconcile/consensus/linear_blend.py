@@ -1,8 +1,10 @@
 """The blend of the scores as they are, by least squares. It takes one pass."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,13 +20,21 @@ from concilia.stats.noise import noise_of_sum
 _FALSE_ENTRY = 0.03
 _FREE_CHI_SQUARE = 6.0  # Two degrees of freedom exceed this by chance one time in twenty.
 _FALSE_VARIATION = 0.05  # The chance that a constant is taken to vary with some input.
+_UNEQUAL_CHI_SQUARE = 4.0
+_CLOSE = 0.25  # Of the scores' size: peers this near to their average may well be one true model.
+
+
+class Solution(NamedTuple):
+    terms: Floats
+    may_be_true: bool  # Whether the best models nearly agree, so that changes need more evidence.
+    slack: float  # The most that the blend's mean square exceeds a model's on these rows.
 
 
 @dataclass(frozen=True)
 class LinearBlend:
     errors: Errors
-    average_noise: float  # That of `noise` if every row were as noisy as the average one.
     noise: float  # The sampling variance of a fitted direction whose mean square is one.
+    close: float  # A root mean squared gap up to which models nearly agree.
 
     @classmethod
     def of(cls, data: Dataset) -> "LinearBlend":
@@ -42,47 +52,57 @@ class LinearBlend:
         if errors.spreads[best] and square:
             tilt = sums.tilt_noise[best] / (sums.pairs[-1, -1] * data.scale**2) ** 2
             observed = expected * rows * tilt / (square * reach)
-        return cls(errors, expected, noise_of_sum(observed, expected))
+        domain, mean = data.family.domain, errors.mean_label
+        to_an_end = min(mean - domain.low, domain.high - mean)
+        size = math.hypot(
+            data.scale * errors.spreads[best] ** 0.5, to_an_end if math.isfinite(to_an_end) else 0
+        )
+        return cls(errors, noise_of_sum(observed, expected), _CLOSE * size)
 
-    def mixture(self) -> Floats:
-        """The terms of the blend whose weights add up to one. No model is better on these rows."""
-        return self._solve(free=False)
+    def mixture(self) -> Solution:
+        """The blend whose weights add up to one."""
+        return self._solve(free=False, keep_an_average=True)
 
-    def stack(self) -> Floats:
+    def stack(self) -> Solution:
         """The same, moved towards the free fit as far as that stands out from the noise."""
-        return self._solve(free=True)
+        return self._solve(free=True, keep_an_average=True)
 
-    def stack_or_constant(self) -> tuple[Floats, float]:
-        """The stack, drawn to the mean label unless it shows that the labels vary with it.
-
-        Also the most that this can lose to a model on these rows.
-        """
-        errors, terms = self.errors, self.stack()
+    def stack_or_constant(self) -> Solution:
+        """The stack, drawn to the mean label unless it shows that the labels vary with it."""
+        errors, terms = self.errors, self._solve(free=True, keep_an_average=False).terms
         constant = -np.eye(1, len(terms), len(terms) - 2)[0]
         varying = (terms - constant)[:-1]
         spread, shared = varying @ errors.covariances @ varying, varying @ errors.covariances[-1]
-        chi_square = (
-            shared**2 / (spread * self.noise) if min(shared, spread, self.noise) > 0 else 0.0
-        )
+        chi_square = shared**2 / (spread * self.noise) if min(shared, spread, self.noise) > 0 else 0
         tried = max(1, int(np.sum(errors.distinct & (errors.spreads > 0))))
         by_chance = NormalDist().inv_cdf(1 - _FALSE_VARIATION / tried) ** 2
         share = least_squares.trust(chi_square, by_chance) if self.noise else 1.0
-        return constant + share * (terms - constant), by_chance * self.noise * errors.scale**2
+        return Solution(constant + share * (terms - constant), True, by_chance * self.noise)
 
-    def _solve(self, free: bool) -> Floats:
+    def _solve(self, free: bool, keep_an_average: bool) -> Solution:
         errors, noise = self.errors, self.noise
         alone = np.eye(1, len(errors.products), errors.best)[0]
         if errors.squares[errors.best] <= SAME**2:
-            return alone
-        prior = least_squares.peers_average(errors, self.average_noise)
+            return Solution(alone, True, 0.0)
+        prior = least_squares.peers_average(errors, noise)
+        peers = int(np.count_nonzero(prior))
+        average = np.append((prior > 0) / peers, [0.0, 0.0])
+        agree = (prior > 0) @ errors.distances(average)[:-1] ** 2 <= peers * self.close**2
         if free:
             prior = least_squares.favour_the_steady(prior, errors.spreads)
         members, freed = least_squares.free_fit(errors, prior, noise, _FALSE_ENTRY)
-        terms = least_squares.mixture(errors, prior, noise, members)
+        terms, slack = least_squares.mixture(errors, prior, noise, members), 0.0
         if free:
-            share = least_squares.trust(errors.square(freed - terms) / noise, _FREE_CHI_SQUARE)
-            terms = terms + share * (freed - terms)
-        return least_squares.no_worse_than(alone, terms, errors.products)
+            by_chance = _FREE_CHI_SQUARE
+            share = least_squares.trust(errors.square(freed - terms) / noise, by_chance)
+            freeing = share * (freed - terms)
+        else:
+            freeing = np.zeros(len(terms))
+        if agree and keep_an_average and peers > 1:
+            share = least_squares.trust(errors.square(terms - average) / noise, _UNEQUAL_CHI_SQUARE)
+            terms, slack = average + share * (terms - average), _UNEQUAL_CHI_SQUARE * noise
+        terms = least_squares.no_worse_than(alone, terms + freeing, errors.products, slack)
+        return Solution(terms, bool(agree), slack)
 
 
 def _error_products(family: Family, mean_label: float, scale: float, block: Block) -> Products:

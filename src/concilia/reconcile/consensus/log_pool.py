@@ -8,6 +8,7 @@ itself unless the fit gains more than chance would give.
 
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ from concilia.stats.ties import TIE
 _FALSE_ENTRY = 0.1
 _TOTAL_SPREAD = 1.0
 _BY_CHANCE = 7.0  # In χ²: what freeing the level, the slope and the weights gains on a true pool.
+_BY_CHANCE_OF_UNLIKE_MODELS = 1.5
 _MOST_PASSES = 25
 _NEGLIGIBLE_GAIN = 1e-3  # Of the deviance. What is left after such a step is far smaller again.
 _LARGEST_WORKING_RESIDUAL = 200.0  # Caps the step that a row with next to no curvature asks for.
@@ -74,6 +76,9 @@ class _Point:
         errors, noise = self.errors, self.noise / self.curvature
         # A model's level and slope can be undone, so they do not count against it as a peer.
         prior = least_squares.peers_average(errors.through_lines(), noise) * errors.slopes
+        # Among many columns of noise, the luckiest would pass for peers.
+        z = NormalDist().inv_cdf(1 - _FALSE_ENTRY / len(prior))
+        prior[:-1] *= (errors.slopes**2 * errors.spreads > z**2 * noise)[:-1]
         if not prior.any():
             prior = np.eye(1, len(prior), len(prior) - 1)[0]
         fit = least_squares.free_fit(
@@ -98,9 +103,12 @@ class LogPoolFit(NamedTuple):
     input_losses: Floats
     least_loss: float
     pool_span: Span
+    slack: float
 
 
-def fit_log_pool(data: Dataset, pool: Blend, mean_of_pool: float) -> LogPoolFit:
+def fit_log_pool(
+    data: Dataset, pool: Blend, mean_of_pool: float, may_be_true: bool, is_average: bool
+) -> LogPoolFit:
     """On the fitting rows the result is no worse than any model."""
     family, members = data.family, len(pool.weights) + 1
     origin = link_of(family.link, typical_label(data))
@@ -120,15 +128,17 @@ def fit_log_pool(data: Dataset, pool: Blend, mean_of_pool: float) -> LogPoolFit:
     else:
         here, fitted = _newton_steps(data, here, origin, found.least_loss)
         loss = here.predicted_loss(fitted)
+    by_chance = _BY_CHANCE if may_be_true else _BY_CHANCE_OF_UNLIKE_MODELS
+    slack = by_chance * here.noise / 2 if is_average else 0.0
     *input_losses, pool_loss = found.losses
-    share = least_squares.trust(2 * (pool_loss - loss) / (here.noise or 1.0), _BY_CHANCE)
+    share = least_squares.trust(2 * (pool_loss - loss) / (here.noise or 1.0), by_chance)
     blend, best = alone.towards(fitted, share), int(np.argmin(input_losses))
     # The loss is convex, so it is at most this; the noise covers the error of its prediction.
     at_most = pool_loss + share * (loss + here.noise - pool_loss)
-    if at_most > (limit := input_losses[best] + TIE * abs(input_losses[best])):
+    if at_most > (limit := input_losses[best] + slack + TIE * abs(input_losses[best])):
         blend = _no_worse_than(data, Weights(np.eye(1, members, best)[0], 0.0), blend, limit)
     return LogPoolFit(
-        data, blend, here.errors, found.losses[:-1], found.least_loss, found.pool_span
+        data, blend, here.errors, found.losses[:-1], found.least_loss, found.pool_span, slack
     )
 
 
