@@ -104,7 +104,8 @@ def imbalance(rows, label, groups, predictions):
     """The root mean square over the levels of actual / expected − 1, weighted by the expected."""
     totals = groups.with_columns(actual=rows[label], expected=rows["exposure"] * predictions)
     levels = pl.concat(
-        totals.group_by(name).sum().select("actual", "expected") for name in groups.columns
+        totals.group_by(name).agg(pl.sum("actual", "expected")).drop(name)
+        for name in groups.columns
     )
     actual, expected = levels.to_numpy().T
     return 100 * np.sqrt(np.average((actual / expected - 1) ** 2, weights=expected))

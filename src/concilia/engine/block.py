@@ -50,18 +50,20 @@ class Block(Struct, frozen=True, kw_only=True):
 
     def scores(self) -> Floats:
         """Every model's scores, as a (models, rows) array."""
-        if isinstance(self.raw_scores, np.ndarray):
-            if is_row_major(self.raw_scores):
-                by_model = np.empty(self.raw_scores.shape)
-                _transpose(floats(self.raw_scores.T), by_model)
-                return floats(by_model)
+        if isinstance(self.raw_scores, np.ndarray) and not is_row_major(self.raw_scores):
             return floats(self.raw_scores)
         if len(self.raw_scores) == 1:
             return self.score(0)[np.newaxis]
-        stacked = np.empty((len(self.raw_scores), self.rows))
-        for row, piece in zip(stacked, self.raw_scores, strict=True):
-            row[:] = piece
-        return floats(stacked)
+        by_model = np.empty((len(self.raw_scores), self.rows))
+        self.copy_scores(by_model)
+        return floats(by_model)
+
+    def copy_scores(self, by_model: Floats) -> None:
+        if isinstance(self.raw_scores, np.ndarray) and is_row_major(self.raw_scores):
+            _transpose(floats(self.raw_scores.T), by_model)
+        else:
+            for row, piece in zip(by_model, self.raw_scores, strict=True):
+                row[:] = piece
 
     def labels(self) -> Floats:
         return floats(self.raw_labels)

@@ -12,15 +12,16 @@ from typing import ClassVar, Literal, NamedTuple, get_args
 import numpy as np
 
 from concilia.engine.block import Block
-from concilia.engine.kernels import Floats, floats, summing_kernel
+from concilia.engine.kernels import Floats, floats, kernel, summing_kernel
 from concilia.stats.bounds import Bounds
-from concilia.stats.links import Link, link_of
+from concilia.stats.links import Link, link_of, to_link
 from concilia.stats.losses import LOG_LOSS, POISSON_DEVIANCE, SQUARED_ERROR, Loss, log_losses
 from concilia.stats.noise import Dispersion
 
 FamilyName = Literal["binomial", "poisson", "gaussian"]
 FAMILY_NAMES: tuple[FamilyName, ...] = get_args(FamilyName)
 
+_FACTORS = 16  # This many numbers above 1e-16 have a product that a float can hold.
 _SMALLEST_VARIANCE = (
     0.05  # Of the mean's: a score near zero may be wrong, and is trusted no further.
 )
@@ -94,9 +95,13 @@ class Family(ABC):
         weights, and the residuals and curvatures to write.
         """
 
-    def losses(self, scores: Floats, positions: Floats, block: Block) -> Floats:
-        """The loss in `terms` of each of some models, whose scores have these positions."""
-        return np.array([self.terms(own, block).clipped_loss for own in positions])
+    def link_in_place(self, scores: Floats, block: Block) -> Floats:
+        """Put (models, rows) scores on the link's scale, and return each one's loss in `terms`.
+
+        The scores must lie strictly inside the domain.
+        """
+        scores[:] = to_link(self.link, scores)
+        return np.array([self.terms(positions, block).clipped_loss for positions in scores])
 
     def least_squares_weights(self, scores: Floats) -> Floats | float:
         """For each row of (models, rows) scores: a factor that evens out the squared errors."""
@@ -125,12 +130,17 @@ class Binomial(Family):
         np.exp(np.negative(odds, out=odds), out=odds)
         return _binomial_terms(positions, odds, np.log1p(odds), *columns)
 
-    def losses(self, scores: Floats, positions: Floats, block: Block) -> Floats:
-        weights, complements = block.weights(), 1 - scores
+    def link_in_place(self, scores: Floats, block: Block) -> Floats:
+        # The loss is −Σ w·log(1 − p) − Σ w·y·log-odds. Without weights, the first sum is the
+        # logarithm of a product, which saves half of the logarithms.
+        weights, unweighted = block.weights(), block.raw_weights is None
+        columns = math.ceil(block.rows / _FACTORS) if unweighted else block.rows
+        complements = np.ones((len(scores), columns))
+        _odds_in_place(scores, complements)
+        np.log(scores, out=scores)
         np.log(complements, out=complements)
-        return -np.einsum("mr,r->m", positions, weights * block.labels()) - np.einsum(
-            "mr,r->m", complements, weights
-        )
+        first = complements.sum(axis=1) if unweighted else _row_sums(complements, weights)
+        return -first - _row_sums(scores, weights * block.labels())
 
     def least_loss(self, block: Block) -> float:
         labels = block.labels()
@@ -267,6 +277,24 @@ def _straighten(positions: Floats, inside: Floats, residuals: Floats, curvatures
         total += residuals[row] * excess
         curvatures[row] *= excess == 0
     return total
+
+
+@kernel
+def _odds_in_place(probabilities: Floats, complements: Floats) -> None:
+    """Multiply 1 − p into `complements`, wrapping round where those have fewer columns."""
+    rows, columns = probabilities.shape[1], complements.shape[1]
+    for model in range(len(probabilities)):
+        own, products = probabilities[model], complements[model]
+        for first in range(0, rows, max(columns, 1)):
+            start = np.uint64(first)
+            for column in range(np.uint64(min(columns, rows - first))):
+                complement = 1 - own[start + column]
+                products[column] *= complement
+                own[start + column] /= complement
+
+
+def _row_sums(matrix: Floats, weights: Floats) -> Floats:
+    return np.einsum("mr,r->m", matrix, weights)  # Not `@`, whose threads would fight with ours.
 
 
 @summing_kernel

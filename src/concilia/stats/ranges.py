@@ -7,6 +7,10 @@ from numpy.typing import NDArray
 
 from concilia.engine.kernels import LARGEST, Floats, kernel
 
+# With these bits of the negatives flipped, floats sort as integers, whose minimum and maximum use
+# vector instructions. NaN then sorts beyond infinity, so it is found too.
+_MAGNITUDE = 0x7FFFFFFFFFFFFFFF
+
 
 @dataclass(frozen=True)
 class Span:
@@ -50,18 +54,16 @@ class Ranges:
 
 
 def _ends_by_column(matrix: Floats) -> Floats:
-    # NumPy is fast down the columns of a wide matrix, so runs of rows are laid side by side.
-    (rows, columns), run = matrix.shape, 1 + 1024 // matrix.shape[1]
-    whole = rows - rows % run
-    wide = matrix[:whole].reshape(-1, run * columns)
-    low, high = wide.min(axis=0, initial=np.inf), wide.max(axis=0, initial=-np.inf)
-    rest = matrix[whole:]
-    return np.array(
-        [
-            np.vstack([low.reshape(run, columns), rest]).min(axis=0),
-            np.vstack([high.reshape(run, columns), rest]).max(axis=0),
-        ]
-    )
+    # Runs of rows are laid side by side, so that the loop is long enough for vector instructions.
+    (rows, columns), run = matrix.shape, 1 + 256 // matrix.shape[1]
+    whole, bits = rows - rows % run, matrix.view(np.int64)
+    keys = np.empty((2, run * columns), np.int64)
+    keys[0], keys[1] = _MAGNITUDE, -_MAGNITUDE - 1
+    _widen_keys(bits[:whole].reshape(-1, run * columns), keys)
+    _widen_keys(bits[whole:], keys)
+    by_run = keys.reshape(2, run, columns)
+    ends = np.array([by_run[0].min(axis=0), by_run[1].max(axis=0)])
+    return np.where(ends < 0, ends ^ _MAGNITUDE, ends).view(np.float64)
 
 
 def _ends(values: Floats) -> Floats:
@@ -75,14 +77,21 @@ def _ends(values: Floats) -> Floats:
 
 @kernel
 def _write_ends(bits: NDArray[np.int64], ends: NDArray[np.int64]) -> None:
-    # With the negatives' bits flipped, floats sort as integers, whose minimum and maximum use
-    # vector instructions. NaN sorts beyond infinity, so this finds it too.
-    magnitude = 0x7FFFFFFFFFFFFFFF
     for column in range(len(bits)):
-        low, high = magnitude, -magnitude - 1
+        low, high = _MAGNITUDE, -_MAGNITUDE - 1
         for row in range(bits.shape[1]):
             key = bits[column, row]
-            key = key ^ magnitude if key < 0 else key
+            key = key ^ _MAGNITUDE if key < 0 else key
             low, high = key if key < low else low, key if key > high else high
-        ends[0, column] = low ^ magnitude if low < 0 else low
-        ends[1, column] = high ^ magnitude if high < 0 else high
+        ends[0, column] = low ^ _MAGNITUDE if low < 0 else low
+        ends[1, column] = high ^ _MAGNITUDE if high < 0 else high
+
+
+@kernel
+def _widen_keys(bits: NDArray[np.int64], keys: NDArray[np.int64]) -> None:
+    low, high = keys[0], keys[1]
+    for row in range(len(bits)):
+        for column in range(bits.shape[1]):
+            key = bits[row, column]
+            key = key ^ _MAGNITUDE if key < 0 else key
+            low[column], high[column] = min(low[column], key), max(high[column], key)

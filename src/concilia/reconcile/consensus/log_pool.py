@@ -17,12 +17,12 @@ from concilia.engine.block import Block
 from concilia.engine.kernels import Floats, floats, summing_kernel
 from concilia.inputs.dataset import Dataset
 from concilia.model.steps import Blend
-from concilia.model.steps.base import predictions
+from concilia.model.steps.base import predictions, run
 from concilia.reconcile.consensus import least_squares
 from concilia.reconcile.consensus.errors import Errors, Weights
 from concilia.reconcile.consensus.products import products
 from concilia.stats.families import Family
-from concilia.stats.links import link_of, to_link
+from concilia.stats.links import link_of
 from concilia.stats.noise import Dispersion, noise_of_sum
 from concilia.stats.ranges import Span
 from concilia.stats.ties import TIE
@@ -34,7 +34,8 @@ _BY_CHANCE_OF_UNLIKE_MODELS = 1.5
 _MOST_PASSES = 25
 _NEGLIGIBLE_GAIN = 1e-3  # Of the deviance. What is left after such a step is far smaller again.
 _LARGEST_WORKING_RESIDUAL = 200.0  # Caps the step that a row with next to no curvature asks for.
-_MOST_STORED_VALUES = 60_000_000  # Beyond this, each pass takes the logarithms again.
+_MOST_STORED_VALUES = 250_000_000  # Beyond this, each pass takes the logarithms again.
+_VALUES_IN_CACHE = 100_000
 _SHARES_TRIED = np.linspace(1, 0, 11)
 
 
@@ -119,7 +120,7 @@ def fit_log_pool(
         blocks, (found, sums) = data.blocks.filter(first_pass)
     else:
         found, sums = data.blocks.sum(lambda block: first_pass(block)[1])
-        blocks = data.blocks.map(partial(_on_the_link, family, pool))
+        blocks = data.blocks.map(lambda block: _on_the_link(family, pool, block)[0])
     data = replace(data, blocks=blocks)
 
     here = _Point.of(start, origin, sums)
@@ -192,24 +193,22 @@ def _no_worse_than(data: Dataset, best: Weights, blend: Weights, limit: float) -
     return best.towards(blend, float(np.interp(0, excess[pair], _SHARES_TRIED[pair])))
 
 
-def _on_the_link(family: Family, pool: Blend, block: Block) -> Block:
-    return block.replace(raw_scores=to_link(family.link, _with_pool(pool, block)))
-
-
-def _with_pool(pool: Blend, block: Block) -> Floats:
-    scores = block.scores()
-    return np.vstack([scores, predictions([pool], block.replace(raw_scores=scores))])
+def _on_the_link(family: Family, pool: Blend, block: Block) -> tuple[Block, Floats]:
+    """The block with the members on the link's scale as its scores, and each one's loss."""
+    members = np.empty((len(pool.weights) + 1, block.rows))
+    block.copy_scores(members[:-1])
+    run([pool], block.replace(raw_scores=members[:-1]), {pool.into: members[-1]})
+    together = max(1, _VALUES_IN_CACHE // max(block.rows, 1))
+    parts = np.split(members, range(together, len(members), together))
+    losses = np.concatenate([family.link_in_place(part, block) for part in parts])
+    return block.replace(raw_scores=members), losses
 
 
 def _first_pass(
     family: Family, pool: Blend, start: Weights, origin: float, block: Block
 ) -> tuple[Block, tuple[_Start, _Sums]]:
-    scores = _with_pool(pool, block)
-    positions = to_link(family.link, scores)
-    block = block.replace(raw_scores=positions)
-    found = _Start(
-        family.losses(scores, positions, block), family.least_loss(block), Span.of(positions[-1])
-    )
+    block, losses = _on_the_link(family, pool, block)
+    found = _Start(losses, family.least_loss(block), Span.of(block.score(-1)))
     return block, (found, _newton_sums(family, start, origin, block))
 
 
