@@ -72,7 +72,7 @@ def test_parquet_of_any_types_can_be_written(tmp_path, suffix):
     if suffix == ".parquet":
         assert pl.read_parquet(out).drop("prediction").equals(table)
     else:
-        frame = open_file(out).read(["prediction"], attributes=["id", "cost"]).frame
+        frame = open_file(out).read(["prediction"], attributes=["id"], covariates=["cost"]).frame
         assert frame.rows() == [(0.25, str(2**62 + 1), -1.5), (0.5, None, None)]
 
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from concilia.errors import InputError
 from concilia.files import spool, text
+from concilia.files.faults import DecimalMarkError
 from concilia.files.table_file import open_file
 
 CLEAN = "id,y,p_a,region\n007,1,0.25,Süd\n008,0,0.5,Île\n009,1,0.125,\n"
@@ -125,7 +126,7 @@ def test_a_bad_row_is_named_or_dropped_and_counted(save, row, message):
         (CLEAN + '010,1,0.1,"open\n011,1,0.1,x\n', "line 5: a quotation mark"),
         (CLEAN + '010,1,0.1,"open\n011,1,0.1,"again\n', "line 5: a quotation mark"),
         (CLEAN + "010,1,0.1\n011,1,0.1,x,x\n", "line 5.* 2 of 5 rows"),
-        (CLEAN.replace("region", "y"), "2 columns named 'y'"),
+        ("id,y,p_a,region,y\n1,1,0.5,a,1\n2,1,0.5,a,0\n", "line 3: the columns named 'y' differ"),
         (CLEAN.replace("region", "regoin"), "no column 'region'. Did you mean 'regoin'"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         (JSON_LINES[:-9], "line 3: this is not one whole JSON object"),
@@ -219,7 +220,7 @@ def test_spellings_of_numbers(save, cells, decimal, values):
 
 @pytest.mark.parametrize("content", ['x,id\n12,a\n"1,234",b\n', "x;id\n12;a\n1.234;b\n"])
 def test_an_ambiguous_number_stops_even_if_bad_rows_may_be_dropped(save, content):
-    with pytest.raises(InputError, match=r"line 3, column 'x': '1.234' could be .* --decimal"):
+    with pytest.raises(DecimalMarkError, match=r"line 3, column 'x': '1.234' could be"):
         open_file(save(content), ["x"]).read(["x"], drop_bad_rows=True)
 
 

@@ -9,18 +9,21 @@ import polars as pl
 
 from concilia.errors import InputError
 from concilia.files import numbers
-from concilia.files.roles import Role, has_no_value, is_yes_or_no, tidy_text
-from concilia.files.source import Batch, Source
+from concilia.files.cells import tidy_text, to_text
+from concilia.files.faults import BadRowsError, DecimalMarkError
+from concilia.files.roles import Role, has_no_value, is_yes_or_no, quantity_type
+from concilia.files.source import Batch, Source, TextSource
 
 _TOTAL_WORDS = {"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "totaal"}
 _TOTAL_WORDS |= {"totale", "average", "mean"}
+_MOST_CODES = 10_000
 
 
 Limits = Mapping[str, tuple[float, float]]  # The range that some numeric columns must keep to.
 
 
 class WrongGuess(Exception):
-    """The named column turned out to be text, so reading must start again."""
+    """The named column turned out to be text, so reading must start again. Notes may follow."""
 
 
 @dataclass
@@ -37,6 +40,7 @@ class Cleaner:
     blank: int = 0
     first_fault: tuple[int, str] | None = None
     _sums: dict[str, float] = field(default_factory=dict)
+    _spellings: dict[str, pl.Series] = field(default_factory=dict)  # of the columns still guessed
 
     def clean(self, batches: Iterator[Batch]) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         """Yield each batch's good rows, as they stand and parsed. Raise at the end if need be."""
@@ -50,17 +54,21 @@ class Cleaner:
                 self.rows += parsed.height
                 if parsed.height and (self.drop_bad_rows or not self.bad):
                     yield cells, parsed
+        self._look_for_codes()
         if self.bad and not (self.drop_bad_rows and self.rows):
-            advice = "Fix the file, or leave such rows out with --drop-bad-rows."
-            raise InputError(
-                f"{self._fault()}. {self.bad:,} of {_rows(self.rows + self.bad)} cannot be used. "
-                + (advice if self.rows else "Check the file and the names of the columns.")
+            fault = (
+                f"{self._fault()}. {self.bad:,} of {_rows(self.rows + self.bad)} cannot be used."
             )
+            if self.rows:
+                raise BadRowsError(fault)
+            raise InputError(f"{fault} Check the file and the names of the columns.")
         if not self.rows:
             raise InputError(f"{self.source.name} has a header but no rows.")
 
     def notes(self) -> list[str]:
         notes = list(self.source.notes)
+        if isinstance(self.source, TextSource):
+            notes += self.source.file.notes()
         if "," in self.decimals.values():
             notes.append("Commas in numbers were read as decimal marks.")
         if self.blank:
@@ -96,6 +104,8 @@ class Cleaner:
         """A column's values, and the positions of its bad cells."""
         cells = batch.cells[name].alias("")  # polars would take a name like ^x$ for a pattern.
         none = pl.Series(dtype=pl.get_index_type())
+        if cells.dtype == pl.Object:
+            cells = to_text(cells)
         if role is Role.TEXT:
             return tidy_text(cells), none
         if role.is_text:
@@ -107,11 +117,10 @@ class Cleaner:
             if role is Role.YES_OR_NO:
                 wrong |= ~is_yes_or_no(seen)
             return levels, levels.is_in(seen.filter(wrong).implode(), nulls_equal=True).arg_true()
-        if (
-            role is Role.QUANTITY and cells.dtype == pl.Float32
-        ):  # Widening would turn 0.1 into another level.
+        if role is Role.QUANTITY and cells.dtype.is_numeric():
+            cells = cells.cast(quantity_type(cells.dtype))
             return cells.set(~cells.is_finite().fill_null(True), None), none
-        if role is Role.GUESS and numbers.has_codes(cells):
+        if role is Role.GUESS and numbers.has_codes(self._note_spellings(name, cells)):
             raise WrongGuess(name)
         values = numbers.to_numbers(cells, self.decimals[name])
         total = float(values.sum())
@@ -126,15 +135,33 @@ class Cleaner:
         if role is not Role.NUMBER:
             values = values.set(is_bad, None)
             bad = bad.filter(~has_no_value(unread))
+        if role is Role.QUANTITY:  # What the fit saw as 1 and 0 may now be spelled as booleans.
+            words = to_text(cells.gather(bad)).str.strip_chars().str.to_lowercase()
+            truths = words.replace_strict({"true": 1.0, "false": 0.0}, default=None)
+            values, bad = values.scatter(bad, truths), bad.filter(truths.is_null())
         if role is Role.GUESS and len(bad) > len(ambiguous):
             raise WrongGuess(name)
         for row in ambiguous[:1]:
-            raise InputError(
+            raise DecimalMarkError(
                 f"{self.source.place(batch.lines[row])}, column {name!r}: {cells[row]!r} could be "
-                "a whole number or have three decimals. Say which mark is the decimal one, with "
-                "--decimal . or --decimal ,"
+                "a whole number or have three decimals."
             )
         return values, bad
+
+    def _note_spellings(self, name: str, cells: pl.Series) -> pl.Series:
+        """Remember a column's distinct cells while they are few, and give each at least once."""
+        seen = self._spellings.get(name, cells.clear())
+        if len(seen) <= _MOST_CODES:
+            cells = self._spellings[name] = pl.concat([seen, cells.unique()]).unique()
+        return cells
+
+    def _look_for_codes(self) -> None:
+        """Codes repeat, and a program that writes numbers spells each in one way."""
+        for name, seen in self._spellings.items():
+            repeats = len(seen) <= min(_MOST_CODES, self.rows / 2)
+            if repeats and (pair := numbers.two_spellings(seen, self.decimals[name])):
+                note = f"{name!r} holds both {pair[0]} and {pair[1]}, so it was read as codes."
+                raise WrongGuess(name, note)
 
     def _ends_in_totals(self, parsed: pl.DataFrame, last_row: Sequence[str], is_last: bool) -> bool:
         """Keep running sums, and weigh three signs: the word, an empty cell, and the arithmetic."""
@@ -170,7 +197,7 @@ class Cleaner:
 def _describe(
     cells: pl.Series, row: int, role: Role, parsed: object, limits: tuple[float, float] | None
 ) -> str:
-    value = (numbers.to_text(cells.slice(row, 1)).item() or "").strip()[:60]
+    value = (to_text(cells.slice(row, 1)).item() or "").strip()[:60]
     if not value:
         return "the cell is empty"
     if limits and isinstance(parsed, float) and math.isfinite(parsed):

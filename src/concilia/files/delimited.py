@@ -13,7 +13,6 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -22,23 +21,23 @@ from concilia.errors import InputError
 from concilia.files import text
 from concilia.files.layout import count_rows, find_rows
 from concilia.files.names import HEADER_WITHIN, distinct, extent_of, find_header
-from concilia.files.source import SAMPLE_ROWS, Batch, CsvStyle, Source
+from concilia.files.source import SAMPLE_ROWS, Batch, CsvStyle, TextSource
 
 if TYPE_CHECKING:
     from _csv import Reader
 
 _END = "\uffff"  # not a character, so no file has it for a line
+_QUOTED_NUMBER = re.compile(rb'"(-?[0-9][0-9.]*)"')
 
 
 @dataclass(eq=False, kw_only=True)
-class Delimited(Source):
+class Delimited(TextSource):
     header_lines: int  # with any title above
     named: int  # a row may stop after the last named column
     padded: bool  # a space follows each separator
 
     def batches(self, names: Sequence[str] | None, floats: Collection[str] = ()) -> Iterator[Batch]:
-        wanted = set(names or self.columns)
-        positions = [i for i, name in enumerate(self.columns) if name in wanted]
+        positions = self._positions(names or self.columns)
         line, rest = self.header_lines + 1, b""
         for block in self._body():
             block = rest + block
@@ -51,14 +50,32 @@ class Delimited(Source):
             raise self._open_quote(line)
 
     def sample(self, names: Sequence[str]) -> pl.DataFrame:
-        head = text.head(self.paths[0], self.header_lines + SAMPLE_ROWS)
-        lines = head.splitlines(keepends=True)[self.header_lines :][:SAMPLE_ROWS]
-        positions = [self.columns.index(name) for name in names]
-        return self._row_by_row(b"".join(lines), self.header_lines + 1, positions)[0].cells
+        return self._cells(self._first_lines(), names)
+
+    def stored_as_text(self, names: Sequence[str]) -> list[str]:
+        """Quotes mark text only in a file that leaves other numbers bare, as R and pandas can."""
+        marked, quoted = _QUOTED_NUMBER.subn(rf'"{_END}\1"'.encode(), self._first_lines())
+        if not (quoted and names):
+            return []
+        cells = self._cells(marked, self.columns)
+        if not any(column.alias("").cast(pl.Float64, strict=False).count() for column in cells):
+            return []
+        return [name for name in names if cells[name].alias("").str.starts_with(_END).any()]
+
+    def _first_lines(self) -> bytes:
+        head = self.file.head(self.header_lines + SAMPLE_ROWS)
+        return b"".join(head.splitlines(keepends=True)[self.header_lines :][:SAMPLE_ROWS])
+
+    def _cells(self, lines: bytes, names: Sequence[str]) -> pl.DataFrame:
+        return self._row_by_row(lines, self.header_lines + 1, self._positions(names))[0].cells
+
+    def _positions(self, names: Sequence[str]) -> list[int]:
+        wanted = set(names)
+        return [position for position, name in enumerate(self.columns) if name in wanted]
 
     def _body(self) -> Iterator[bytes]:
         skip = self.header_lines
-        for block in text.blocks(self.paths[0]):
+        for block in self.file.blocks():
             if skip:
                 lines = block.splitlines(keepends=True)
                 block, skip = b"".join(lines[skip:]), max(skip - len(lines), 0)
@@ -83,7 +100,8 @@ class Delimited(Source):
         cells = cells[:, : len(positions)]
         if _has_empty_row(cells):
             return None
-        last_row = _first_rows([block[rows.last_start : rows.size].decode()], self.style.separator)
+        last_line = self.file.decode(block[rows.last_start : rows.size], int(rows.lines[-2]))
+        last_row = _first_rows([last_line], self.style.separator)
         batch = Batch(cells, rows.lines[:-1], last_row=last_row[0][0] if last_row else ())
         return batch, int(rows.lines[-1]), block[rows.size :]
 
@@ -105,7 +123,7 @@ class Delimited(Source):
         self, block: bytes, first_line: int, positions: list[int]
     ) -> tuple[Batch, int, bytes]:
         """As `_in_bulk`, for any block at all."""
-        lines = _lines(text.decode(block, f"{self.place(first_line)} or a later one"))
+        lines = _lines(self.file.decode(block, first_line))
         reader = self._reader([*lines, _END])
         rows, numbers, broken, blank, start = [], [], [], 0, 0
         width = len(self.columns)
@@ -127,8 +145,10 @@ class Delimited(Source):
         except csv.Error:
             raise self._open_quote(first_line + start) from None
         cells = pl.DataFrame(
-            pl.Series(self.columns[i], [row[i] or None for row in rows], pl.String)
-            for i in positions
+            [
+                pl.Series(self.columns[i], [row[i] or None for row in rows], pl.String)
+                for i in positions
+            ]
         )
         batch = Batch(cells, numbers, broken, blank, rows[-1] if rows else ())
         return batch, first_line + start, "".join(lines[start:]).encode()
@@ -144,11 +164,11 @@ class Delimited(Source):
         )
 
 
-def open_delimited(path: Path, head: bytes, wanted: Sequence[str]) -> Delimited:
+def open_delimited(file: text.TextFile, head: bytes, wanted: Sequence[str]) -> Delimited:
     """Find the separator and the header line under which the wanted names appear."""
     csv.field_size_limit(max(csv.field_size_limit(), text.LONGEST_ROW))  # by default 128 kB
-    lines = _lines(text.decode(head, str(path)).removeprefix("\ufeff"))
-    separators, skipped = ",;\t|", 0
+    lines = _lines(file.decode(head).removeprefix("\ufeff"))
+    separators, skipped = ",;\t| ", 0
     if lines and (hint := re.fullmatch(r'"?sep=([ -~\t])"?[,;\s]*', lines[0], re.IGNORECASE)):
         separators, skipped = hint[1], 1
     tables = {mark: _first_rows(lines[skipped:], mark) for mark in separators}
@@ -158,25 +178,47 @@ def open_delimited(path: Path, head: bytes, wanted: Sequence[str]) -> Delimited:
         if (found := find_header([row for row, _ in table], wanted))
     }
     if not headers:
-        raise InputError(f"{path} is empty.")
-    separator = max(headers, key=headers.__getitem__)
+        raise InputError(f"{file.path} is empty.")
+
+    def merit(mark: str) -> tuple[int, ...]:
+        """Names and cells hold spaces too, so any other mark that splits the header comes first."""
+        found = headers[mark]
+        splits = found.width > 1 and mark != " "
+        below = tables[mark][found.row + 1 :][:1]
+        is_prose = mark == " " and not any(len(cells) >= found.width for cells, _ in below)
+        return not is_prose, found.matched, found.plausible and mark != " ", splits, *found[1:]
+
+    separator = max(headers, key=merit)
     row = headers[separator].row
     start = skipped + (tables[separator][row - 1][1] if row else 0)
     padded = 0 < lines[start].count(separator) == lines[start].count(separator + " ")
     (header, length), *below = _first_rows(lines[start:], separator, padded)
-    if below and all(cells[len(header) :] == [""] for cells, _ in below[:10] if cells):
+    rows = [cells for cells, _ in below if cells]
+    notes = [f"The header is on line {start + 1}; the lines above it were skipped."] if row else []
+    if rows and all(cells[len(header) :] == [""] for cells in rows[:10]):
         header.append("")  # each row but the header ends with a separator
+    elif _has_row_names(header, rows, separator, lines[start + length :]):
+        header.insert(0, "")
+        notes.append("The header is one cell short, so the first column was read as row names.")
     return Delimited(
-        str(path),
-        [path],
+        str(file.path),
+        [file.path],
         header,
         distinct(header),
-        CsvStyle(separator, head.startswith(codecs.BOM_UTF8)),
-        [f"The header is on line {start + 1}; the lines above it were skipped."] if row else [],
+        CsvStyle(separator, head.startswith(codecs.BOM_UTF8) or file.is_recoded),
+        notes,
+        file=file,
         header_lines=start + length,
         named=extent_of(header),
         padded=padded,
     )
+
+
+def _has_row_names(header: list[str], rows: list[list[str]], mark: str, lines: list[str]) -> bool:
+    """As R writes them. After a comma, only quotes tell them from a decimal comma gone astray."""
+    is_longer = bool(rows) and all(len(cells) == len(header) + 1 for cells in rows[:10])
+    is_distinct = len({cells[0] for cells in rows}) == len(rows)
+    return is_longer and is_distinct and (mark.isspace() or lines[0].startswith('"'))
 
 
 def _lines(block: str) -> list[str]:

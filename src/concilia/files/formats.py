@@ -7,21 +7,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from concilia.errors import InputError
-from concilia.files import text
 from concilia.files.delimited import open_delimited
 from concilia.files.names import HEADER_WITHIN
 from concilia.files.parquet import open_parquet
 from concilia.files.source import Source
+from concilia.files.text import TextFile
 
 _PARQUET = b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def open_source(path: Path, wanted: Sequence[str]) -> Source:
+def open_source(path: Path, wanted: Sequence[str], encoding: str | None) -> Source:
     paths = _files(path)
     magic = _magic(paths[0])
     if magic == _PARQUET:
-        return open_parquet(str(path), paths)
+        return open_parquet(str(path), paths, _root(path))
     if len(paths) > 1:
         raise InputError(
             f"{path} covers {len(paths)} files, and only Parquet files are read together. "
@@ -32,16 +32,17 @@ def open_source(path: Path, wanted: Sequence[str]) -> Source:
         from concilia.files.workbook import open_workbook
 
         return open_workbook(path, wanted)
-    head = text.head(path, HEADER_WITHIN)
+    file = TextFile(path, encoding)
+    head = file.head(HEADER_WITHIN)
     start = head[:200].removeprefix(codecs.BOM_UTF8).translate(None, b" \t\r\n")
     if b"\0" in start[:4]:
-        raise text.undecodable(str(path))
+        raise file.undecodable()
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
     if start.startswith((b'{"', b"[{")) or (start and suffixes & {".jsonl", ".ndjson"}):
         from concilia.files.jsonlines import open_json_lines
 
-        return open_json_lines(path, head)
-    return open_delimited(path, head, wanted)
+        return open_json_lines(file, head)
+    return open_delimited(file, head, wanted)
 
 
 def _files(path: Path) -> list[Path]:
@@ -61,6 +62,13 @@ def _files(path: Path) -> list[Path]:
     # A README may sit among the parts, but a damaged part must not be passed over.
     parts = {file for file in found if file.suffix == ".parquet" or _magic(file) == _PARQUET}
     return sorted(parts or found, key=_natural)
+
+
+def _root(path: Path) -> Path:
+    """The deepest folder that was named outright, and not by a pattern."""
+    if path.exists():
+        return path if path.is_dir() else path.parent
+    return next(folder for folder in path.parents if glob.escape(str(folder)) == str(folder))
 
 
 def _is_bookkeeping(parts: Sequence[str]) -> bool:

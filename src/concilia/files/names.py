@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import count, pairwise
@@ -51,7 +51,8 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header 
             fold(typed) in folded or (_is_pattern(typed) and bool(_find(typed, row)))
             for typed in wanted
         )
-        plausible = spans(row) and extent_of(row) >= extent
+        # R gives the row names no header cell.
+        plausible = spans(row) and extent_of(row) >= extent - (index == 0 and data_start == 1)
         # A mistyped name may well equal some cell, which must not turn that row into the header.
         if index <= data_start or matched == len(wanted):
             candidates.append(Header(matched, plausible, -index, len(row)))
@@ -61,17 +62,12 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header 
 
 
 def match(typed: str, header: Sequence[str], file: str) -> list[int]:
-    """The positions of the columns that a name or a pattern means."""
+    """The positions of the columns that a name or a pattern means; the first of namesakes."""
     names = [name.strip() for name in header]
     found = _find(typed, names)
     if not found:
         raise InputError(f"{file} has no column {typed!r}. {suggestion(typed, names)}")
-    repeats = Counter(names)
-    for name in (names[position] for position in found):
-        if repeats[name] > 1:
-            raise InputError(
-                f"{file} has {repeats[name]} columns named {name!r}. Rename all but one."
-            )
+    found = sorted({names[position]: position for position in reversed(found)}.values())
     if len(found) > 1 and not _is_pattern(typed):
         options = " or ".join(repr(names[position]) for position in found)
         raise InputError(f"In {file}, {typed!r} could mean {options}. Type the exact name.")
@@ -81,19 +77,19 @@ def match(typed: str, header: Sequence[str], file: str) -> list[int]:
 def distinct(header: Sequence[str]) -> list[str]:
     """The header trimmed, with a name of its own for each unnamed or repeated column."""
     names = [name.strip() for name in header]
-    taken, seen = set(names), set()
+    taken, seen = set(map(fold, names)), Counter[str]()
     for position, name in enumerate(names):
-        if not name or name in seen:
-            names[position] = free_name(name or f"column_{position + 1}", taken)
-            taken.add(names[position])
-        seen.add(name)
+        seen[name] += 1
+        if not name or seen[name] > 1:
+            stem, first = (name, seen[name]) if name else (f"column_{position + 1}", 1)
+            names[position] = free_name(stem, taken, first)
+            taken.add(fold(names[position]))
     return names
 
 
-def free_name(name: str, taken: Iterable[str]) -> str:
-    """`name`, or the first of name_2, name_3, ... that no one could mistake for a taken one."""
-    folded = set(map(fold, taken))
-    numbered = (f"{name}_{number}" if number > 1 else name for number in count(1))
+def free_name(name: str, folded: Container[str], first: int = 1) -> str:
+    """`name`, or the first of name_2, name_3, ... that is not among the `folded` names."""
+    numbered = (f"{name}_{number}" if number > 1 else name for number in count(first))
     return next(option for option in numbered if fold(option) not in folded)
 
 

@@ -7,7 +7,10 @@ from collections.abc import Iterable
 
 import polars as pl
 
-MISSING = ["", "-", "--", "–", "—", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null"]
+from concilia.files.cells import to_text
+
+# Nothing, a dash, NA and its like, the missing values of Stata, SAS and SPSS, and Excel's errors.
+MISSING = r"(?i)^(|--?|[–—?]|\.[a-z_]?|#?n/?a|n\.a\.|<na>|-?nan|nat|null|sysmis|#[a-z/0]+[!?])$"
 _TWO_READINGS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}%?$"
 _OTHER = {".": ",", ",": "."}
 
@@ -41,17 +44,6 @@ def to_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
     return values.scatter(rest, spelled)
 
 
-def to_text(cells: pl.Series) -> pl.Series:
-    """Cells of any type as text; lists and records as JSON."""
-    if cells.dtype.is_nested():
-        record = pl.DataFrame({"": cells}).to_struct().struct.json_encode()
-        text = record.str.strip_prefix('{"":').str.strip_suffix("}")
-        return text.set(cells.is_null(), None).alias(cells.name)
-    if cells.dtype == pl.Binary:
-        return cells.bin.encode("hex")
-    return cells.dt.to_string() if cells.dtype == pl.Duration else cells.cast(pl.String)
-
-
 def decimal_marks(columns: Iterable[pl.Series]) -> set[str]:
     """The decimal marks without which some cell of these columns would be no number."""
     texts = [column.alias("") for column in columns if column.dtype == pl.String]
@@ -68,13 +60,22 @@ def is_ambiguous(cells: pl.Series) -> pl.Series:
 
 def is_missing(cells: pl.Series, *also: str) -> pl.Series:
     """Empty, or a mark such as NA."""
-    marks = to_text(cells).str.strip_chars().str.to_lowercase()
-    return marks.is_in([*MISSING, *also]).fill_null(True)
+    marks = to_text(cells).str.strip_chars()
+    return (marks.str.contains(MISSING) | marks.str.to_lowercase().is_in(also)).fill_null(True)
 
 
 def has_codes(cells: pl.Series) -> bool:
     """Whether a cell such as 007, or a 16-digit id, would be harmed by becoming a float."""
     return cells.dtype == pl.String and cells.str.contains(r"^ *(0[0-9]|[0-9]{16,} *$)").any()
+
+
+def two_spellings(distinct: pl.Series, decimal: str | None) -> list[str]:
+    """Two cells such as 1.1 and 1.10, which are one number and may be two codes; or none."""
+    cells = distinct.str.strip_chars().unique().sort()
+    cells = cells.filter(cells.str.contains(rf"^[0-9]+[{decimal or '.,'}][0-9]+$"))
+    stems = cells.str.strip_chars_end("0")
+    twice = stems.filter(stems.is_duplicated())
+    return cells.filter(stems == twice[0]).to_list()[:2] if len(twice) else []
 
 
 def _bare(cells: pl.Series) -> pl.Series:

@@ -6,9 +6,10 @@ from enum import Enum, auto
 import polars as pl
 
 from concilia.files import numbers
+from concilia.files.cells import tidy_text, to_text
 
 # These mean "missing" among numbers only: in text, None may well be a level.
-_NO_VALUE = ("none", "\\n", "#div/0!", "#value!", "inf", "-inf")
+_NO_VALUE = ("none", "\\n", "missing", "1.#ind", "-1.#ind", "1.#qnan", "inf", "-inf")
 
 
 class Role(Enum):
@@ -74,28 +75,31 @@ def find_decimals(sample: Sequence[pl.Series], separator: str) -> dict[str, str 
 
 
 def _filled(cells: pl.Series) -> pl.Series:
-    return numbers.to_text(cells).filter(~has_no_value(cells))
+    return to_text(cells).filter(~has_no_value(cells))
 
 
 def has_no_value(cells: pl.Series) -> pl.Series:
     return numbers.is_missing(cells, *_NO_VALUE)
 
 
-def tidy_text(cells: pl.Series) -> pl.Series:
-    """Text without outer spaces, with each accent spelled one way, and null if empty."""
-    text = numbers.to_text(cells)
-    seen = text.unique().drop_nulls()
-    tidy = seen.str.strip_chars().str.normalize("NFC").replace("", None)
-    changed = seen.ne_missing(tidy)
-    return text.replace(seen.filter(changed), tidy.filter(changed)) if changed.any() else text
+def quantity_type(dtype: pl.DataType) -> pl.DataType:
+    """Floats would merge long whole numbers, and widening would turn 0.1 into another level."""
+    if isinstance(dtype, pl.Decimal) and not dtype.scale:
+        return pl.Int128()
+    return dtype if dtype.is_integer() or dtype == pl.Float32 else pl.Float64()
 
 
 def as_role(name: str, role: Role, dtype: pl.DataType) -> pl.Expr:
     """The cast that a typed column needs."""
     column = pl.selectors.by_name(name).as_expr()
     if role is Role.NUMBER:  # Narrow types stay narrow, which spares what a fit stores.
-        return column if dtype.is_float() or dtype.is_integer() else column.cast(pl.Float64)
+        is_plain = dtype.is_float() or (dtype.is_integer() and dtype != pl.Int128)
+        return column if is_plain else column.cast(pl.Float64)
     if role is Role.QUANTITY:
-        column = column if dtype == pl.Float32 else column.cast(pl.Float64)
+        column = column.cast(quantity_type(dtype))
         return pl.when(column.is_finite()).then(column)
-    return column if role is Role.LEVEL and dtype == pl.Boolean else column.cast(pl.String)
+    if dtype == pl.String or (role is Role.LEVEL and dtype == pl.Boolean):
+        return column
+    if dtype in (pl.Categorical, pl.Enum, pl.Boolean, pl.Date):
+        return column.cast(pl.String)
+    return column.map_batches(tidy_text, pl.String, is_elementwise=True)

@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from concilia.files.text import TextFile
+
 SAMPLE_ROWS = 1000
 
 
@@ -41,6 +43,7 @@ class Source(ABC):
     columns: list[str]  # the same, trimmed and made distinct
     style: CsvStyle = CsvStyle()
     notes: list[str] = field(default_factory=list)
+    index: list[str] = field(default_factory=list)  # the columns that pandas holds as its index
 
     @abstractmethod
     def batches(self, names: Sequence[str] | None, floats: Collection[str] = ()) -> Iterator[Batch]:
@@ -50,6 +53,15 @@ class Source(ABC):
     def sample(self, names: Sequence[str]) -> pl.DataFrame:
         """The first rows of the named columns."""
 
+    @abstractmethod
+    def stored_as_text(self, names: Sequence[str]) -> list[str]:
+        """Those of the columns that the file itself marks as text or as categories."""
+
     def place(self, line: int) -> str:
         """Where a row is, in the words of the format."""
         return f"{self.name}, line {line}"
+
+
+@dataclass(eq=False, kw_only=True)
+class TextSource(Source):
+    file: TextFile

@@ -2,99 +2,126 @@
 
 import codecs
 import gzip
+import io
+import re
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from concilia.errors import InputError
+from concilia.files.faults import EncodingError
 
 BLOCK_BYTES = 8 << 20
 HEAD_BYTES = 1 << 18
 LONGEST_ROW = 32 << 20
+# What spreadsheets save. Each further candidate makes the guess worse on a few short names.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "gb18030", "cp932", "cp949"]
+_ENCODINGS += [f"cp{page}" for page in range(1250, 1255)]
 
 
-def blocks(path: Path) -> Iterator[bytes]:
-    """Yield whole lines, a small block first. Text that was recoded starts with a BOM."""
-    rest = b""
-    try:
-        for chunk in _recoded(_chunks(path)):
-            # A CR in last place may be the first half of a CRLF.
-            end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
-            if end:
-                yield b"".join((rest, memoryview(chunk)[:end]))
-                rest = b""
-            rest += chunk[end:]
-            if len(rest) > LONGEST_ROW:
-                raise InputError(f"{path} has a line of over {LONGEST_ROW >> 20} MB.")
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
-    except UnicodeError:
-        raise undecodable(str(path)) from None
-    if rest:
-        yield rest + b"\n"
+@dataclass
+class TextFile:
+    path: Path
+    encoding: str | None = None  # If not given, it is guessed at the first byte beyond ASCII.
+    example: str | None = None  # A cell by which the user can check a guess.
 
+    def __post_init__(self) -> None:
+        try:
+            "".encode("utf-8" if self.encoding is None else self.encoding)
+        except (LookupError, ValueError):
+            raise InputError(
+                f"There is no encoding {self.encoding!r}. Usual ones are utf-8, cp1252 and gbk."
+            ) from None
 
-def head(path: Path, lines: int) -> bytes:
-    """The start of the text: that many lines or more, within reason."""
-    start = b""
-    for block in blocks(path):
-        start += block
-        if start.count(b"\n") >= lines or len(start) > BLOCK_BYTES // 2:
-            break
-    return start
+    @property
+    def is_recoded(self) -> bool:
+        return codecs.lookup(self.encoding or "utf-8").name not in ("utf-8", "utf-8-sig")
 
+    def notes(self) -> list[str]:
+        if not self.is_recoded:
+            return []
+        guess = f" That is a guess: check that {self.example!r} is spelled right."
+        return [f"The text was read as {self.encoding}.{guess if self.example else ''}"]
 
-def decode(text: bytes, place: str) -> str:
-    try:
-        return text.decode()
-    except UnicodeError:
-        raise undecodable(place) from None
+    def blocks(self) -> Iterator[bytes]:
+        """Yield whole lines, a small block first."""
+        rest = b""
+        try:
+            for chunk in self._chunks():
+                # A CR in last place may be the first half of a CRLF.
+                end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
+                if end:
+                    yield b"".join((rest, memoryview(chunk)[:end]))
+                    rest = b""
+                rest += chunk[end:]
+                if len(rest) > LONGEST_ROW:
+                    raise InputError(f"{self.path} has a line of over {LONGEST_ROW >> 20} MB.")
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(
+                f"{self.path} is cut short or damaged ({error}). Copy it again."
+            ) from None
+        except UnicodeError:
+            raise self.undecodable() from None
+        if rest:
+            yield rest + b"\n"
 
+    def head(self, lines: int) -> bytes:
+        """The start of the text: that many lines or more, within reason."""
+        start = b""
+        for block in self.blocks():
+            start += block
+            if start.count(b"\n") >= lines or len(start) > BLOCK_BYTES // 2:
+                break
+        return start
 
-def undecodable(place: str) -> InputError:
-    return InputError(
-        f"{place} is not text in one of UTF-8, UTF-16 and Windows-1252. Save it as CSV UTF-8."
-    )
+    def decode(self, block: bytes, line: int = 1) -> str:
+        try:
+            return block.decode()
+        except UnicodeDecodeError as error:
+            raise self.undecodable(line + block.count(b"\n", 0, error.start)) from None
 
+    def undecodable(self, line: int | None = None) -> EncodingError:
+        place = f"{self.path}, line {line}" if line else self.path
+        encoding = self.encoding or "a known encoding"
+        return EncodingError(f"{place} is not text in {encoding}. Save it as CSV UTF-8.")
 
-def _chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-        size = HEAD_BYTES
-        while chunk := stream.read(size):
-            ending = bytearray()  # up to the end of a character, in pairs for UTF-16's sake
-            while not (ending or chunk)[-1:].isascii() and (pair := stream.read(2)):
-                ending += pair
-            yield chunk + bytes(ending)
-            size = min(2 * size, BLOCK_BYTES)
+    def _chunks(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            size, decoder = HEAD_BYTES, None
+            while chunk := stream.read(size):
+                if self.encoding is None and not chunk.isascii():
+                    chunk += stream.readline(LONGEST_ROW)
+                    self._guess(chunk)
+                if self.encoding and self.is_recoded:
+                    decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
+                    chunk = decoder.decode(chunk).encode()
+                yield chunk
+                size = min(2 * size, BLOCK_BYTES)
+            if decoder:
+                yield decoder.decode(b"", final=True).encode()
 
+    def _guess(self, chunk: bytes) -> None:
+        import chardet
 
-def _recoded(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Plain ASCII needs no decoding, so the first chunk with anything else tells the encoding."""
-    mark = codecs.BOM_UTF8
-    for chunk in chunks:
-        if not chunk.isascii():
-            break
-        mark = b""
-        yield chunk
-    else:
-        return
-    encoding = _encoding(chunk)
-    if encoding == "utf_8":
-        yield chunk
-        yield from chunks
-    else:
-        decoder = codecs.getincrementaldecoder(encoding)()
-        yield mark + decoder.decode(chunk).encode()
-        yield from (decoder.decode(chunk).encode() for chunk in chunks)
-        yield decoder.decode(b"", final=True).encode()
-
-
-def _encoding(chunk: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    # No threshold: a table of codes and figures looks like noise to a test made for prose.
-    guesses = from_bytes(chunk, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=float("inf"))
-    if not guesses:
-        raise UnicodeError
-    return min((guess.encoding for guess in guesses), key=["utf_8", "utf_16", "cp1252"].index)
+        # Figures say nothing of a language, so it sees only the cells that are not plain ASCII.
+        lines = islice((line for line in io.BytesIO(chunk) if not line.isascii()), 2000)
+        cells = [
+            c for c in dict.fromkeys(re.split(rb"[\r\n,;\t]", b"".join(lines))) if not c.isascii()
+        ]
+        self.encoding = chardet.detect(
+            b" ".join(cells), include_encodings=_ENCODINGS, no_match_encoding=None
+        )["encoding"]
+        if self.encoding is None:
+            raise self.undecodable()
+        if self.encoding.lower().startswith("utf"):
+            return
+        self.example = cells[0].decode(self.encoding, "replace")[:60]
+        if codecs.lookup(self.encoding).name != "cp1252":  # Spanish can pass for Polish.
+            raise EncodingError(
+                f"{self.path} is not UTF-8, and its encoding cannot be told for sure. As "
+                f"{self.encoding} it holds {self.example!r}, and as Windows-1252 "
+                f"{cells[0].decode('cp1252', 'replace')[:60]!r}. Save it as CSV UTF-8."
+            )

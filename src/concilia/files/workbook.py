@@ -1,110 +1,137 @@
 """Excel workbooks."""
 
-import logging
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from datetime import time
-from functools import cached_property, partial
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time, timedelta
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
-import fastexcel
 import polars as pl
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
 
 from concilia.errors import InputError
+from concilia.files.cells import spell_cell
 from concilia.files.names import HEADER_WITHIN, distinct, find_header
 from concilia.files.source import SAMPLE_ROWS, Batch, Source
 
-# It would warn of every empty column on the terminal.
-logging.getLogger("fastexcel").addHandler(logging.NullHandler())
+_TYPES: dict[type, pl.DataType] = {
+    str: pl.String(),
+    bool: pl.Boolean(),
+    date: pl.Date(),
+    time: pl.Time(),
+    timedelta: pl.Duration("ms"),
+}
 
 
 @dataclass(eq=False, kw_only=True)
 class Workbook(Source):
-    book: fastexcel.ExcelReader
     sheet: str
-    header_rows: int  # with any title above
-    shown: pl.DataFrame  # the cells below the header, as text
+    body: Batch
 
     def batches(self, names: Sequence[str] | None, floats: Collection[str] = ()) -> Iterator[Batch]:
-        filled = self.shown.select(pl.any_horizontal(pl.all().str.strip_chars() != ""))
-        rows = filled.to_series().arg_true()
-        if len(rows):
-            yield Batch(
-                self._cells[rows][list(names or self.columns)],
-                (rows.cast(pl.Int64) + self.header_rows + 1).to_numpy(),
-                blank=self.shown.height - len(rows),
-                last_row=self.shown.fill_null("").row(rows[-1]),
-            )
+        yield replace(self.body, cells=self.body.cells[list(names or self.columns)])
 
     def sample(self, names: Sequence[str]) -> pl.DataFrame:
-        return self._cells[list(names)].head(SAMPLE_ROWS)
+        return self.body.cells[list(names)].head(SAMPLE_ROWS)
+
+    def stored_as_text(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if self.body.cells[name].dtype == pl.String]
 
     def place(self, line: int) -> str:
         return f"{self.name}, sheet {self.sheet!r}, row {line}"
 
-    @cached_property
-    def _cells(self) -> pl.DataFrame:
-        load = partial(
-            self.book.load_sheet, self.sheet, header_row=None, skip_rows=self.header_rows
-        )
-        typed, floats = load(schema_sample_rows=None).to_polars(), load(dtypes="float").to_polars()
-        return pl.DataFrame(
-            _faithful(*readings).alias(name)
-            for name, *readings in zip(self.columns, self.shown, typed, floats, strict=True)
-        )
-
 
 def open_workbook(path: Path, wanted: Sequence[str]) -> Workbook:
     """Find the first sheet, and the row in it, where the wanted names appear."""
-    try:
-        book = fastexcel.read_excel(path.read_bytes())
-        best = None
-        for sheet in book.sheet_names:
-            shown = book.load_sheet(
-                sheet, header_row=None, skip_rows=0, dtypes="string"
-            ).to_polars()
-            found = find_header(shown.head(HEADER_WITHIN).fill_null("").rows(), wanted)
-            if found and (best is None or found[:2] > best[0][:2]):
-                best = found, sheet, shown
-                if found.plausible and found.matched == len(wanted):
-                    break
-    except fastexcel.FastExcelError:
-        raise InputError(
-            f"{path} cannot be opened as a workbook: it is damaged, locked by a password, or an "
-            "archive of another kind. Save the table as .xlsx or CSV."
-        ) from None
+    best = None
+    with _explained(str(path)), path.open("rb") as file:
+        book = CalamineWorkbook.from_filelike(file)
+    sheets = {s.name: s.visible == SheetVisibleEnum.Visible for s in book.sheets_metadata}
+    for sheet in sorted(sheets, key=lambda name: not sheets[name]):
+        with _explained(f"{path}, sheet {sheet!r}"):
+            rows = _filled_rows(book, sheet)
+        numbers = list(rows)[:HEADER_WITHIN]
+        if found := find_header([_as_text(rows[number]) for number in numbers], wanted):
+            merit = found.matched, sheets[sheet], found.plausible
+            if best is None or merit > best[0]:
+                best = merit, sheet, rows, numbers[found.row]
+            if found.plausible and found.matched == len(wanted):
+                break
     if best is None:
         raise InputError(f"{path} is empty.")
-    found, sheet, shown = best
-    header = [name or "" for name in shown.row(found.row)]
+    (_, is_visible, _), sheet, rows, top = best
     notes = []
-    if len(book.sheet_names) > 1:
-        notes.append(f"Of the {len(book.sheet_names)} sheets, only {sheet!r} was read.")
-    if found.row:
-        notes.append(f"The header is in row {found.row + 1}; the rows above it were skipped.")
-    return Workbook(
-        str(path),
-        [path],
-        header,
-        distinct(header),
-        notes=notes,
-        book=book,
-        sheet=sheet,
-        header_rows=found.row + 1,
-        shown=shown[found.row + 1 :],
+    if len(sheets) > 1:
+        read = repr(sheet) if is_visible else f"the hidden {sheet!r}"
+        notes.append(f"Of the {len(sheets)} sheets, only {read} was read.")
+    if top > 1:
+        notes.append(f"The header is in row {top}; the rows above it were skipped.")
+    below = {number: row for number, row in rows.items() if number > top}
+    columns = list(zip_longest(rows[top], *below.values()))
+    header = _as_text([cells[0] for cells in columns])
+    names = distinct(header)
+    body = Batch(
+        pl.DataFrame([_column(name, c[1:]) for name, c in zip(names, columns, strict=True)]),
+        list(below),
+        blank=max(rows) - top - len(below),
+        last_row=_as_text([cells[-1] for cells in columns]),
     )
+    return Workbook(str(path), [path], header, names, notes=notes, sheet=sheet, body=body)
 
 
-def _faithful(shown: pl.Series, typed: pl.Series, floats: pl.Series) -> pl.Series:
-    """One column from fastexcel's three readings of it, each of which loses something.
+def _filled_rows(book: CalamineWorkbook, name: str) -> dict[int, list[Any]]:
+    """By their numbers, and without the empty cells at their ends."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    rows = {}
+    for number, row in enumerate(sheet.iter_rows(preserve_errors=True, empty_as_none=True), 1):
+        if row.count(None) < len(row):
+            while row and _is_blank(row[-1]):
+                row.pop()
+            if row:
+                rows[number] = row
+    return rows
 
-    As text, numbers are cut to nine decimals. Typed, words such as NA turn into nulls.
-    """
-    if typed.dtype in (pl.String, pl.Null) or typed.null_count() > shown.null_count():
-        was_cut = (shown.cast(pl.Float64, strict=False) != floats).fill_null(False)
-        return floats.cast(pl.String).zip_with(was_cut, shown)
-    if typed.dtype.is_float() and ((typed == typed.round()) & (typed.abs() < 2**53)).all():
-        return typed.cast(pl.Int64)
-    if typed.dtype == pl.Datetime and (typed.dt.time() == time()).all():
-        return typed.dt.date()
-    return typed
+
+def _is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _value(cell: Any) -> Any:
+    return cell.value if isinstance(cell, CellError) else cell
+
+
+def _as_text(row: Sequence[Any]) -> list[str]:
+    return [spell_cell(_value(cell)) or "" for cell in row]
+
+
+def _column(name: str, cells: Sequence[Any]) -> pl.Series:
+    """With the one type that holds every cell, or else as objects."""
+    kinds = set(map(type, cells)) - {type(None)}
+    if CellError in kinds or "" in cells:
+        return _column(name, [None if cell == "" else _value(cell) for cell in cells])
+    if kinds and kinds <= {int, float}:
+        numbers = pl.Series(name, cells, pl.Float64)
+        is_whole = ((numbers == numbers.round()) & (numbers.abs() < 2**53)).all()
+        return numbers.cast(pl.Int64) if is_whole else numbers
+    if kinds - {date} == {datetime}:  # A cell at midnight comes as a date.
+        moments = [datetime.combine(c, time()) if type(c) is date else c for c in cells]
+        return pl.Series(name, moments, pl.Datetime("ms"))
+    return pl.Series(name, cells, pl.Object if len(kinds) > 1 else _TYPES[next(iter(kinds), str)])
+
+
+@contextmanager
+def _explained(place: str) -> Iterator[None]:
+    try:
+        yield
+    except CalamineError as error:
+        if "limit exceeded" in str(error):
+            raise InputError(
+                f"{place} has a stray cell far from the table. In Excel, Ctrl+End goes to the last "
+                "row and column in use: delete what is there, or save the table as CSV."
+            ) from None
+        raise InputError(
+            f"{place} cannot be opened as a workbook: it is damaged, locked by a password, or an "
+            "archive of another kind. Save the table as .xlsx or CSV."
+        ) from None

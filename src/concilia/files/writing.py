@@ -1,26 +1,25 @@
 """Write batches of rows as one file, in the format that its name asks for."""
 
 import codecs
-import io
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, takewhile
+from math import inf
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from threading import Event
 from typing import IO
 
+import msgspec
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from concilia.errors import InputError
-from concilia.files.numbers import to_text
+from concilia.files.cells import to_text
 from concilia.files.source import CsvStyle
 
 _FORMULA = r"^\s*[-+=@]"
 _SIGNED_NUMBER = r"^\s*[-+]([$€£¥]?[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£¥]?|(?i:inf|infinity))\s*$"
-_PLAIN_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?$"
-_SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
-_INSTEAD = "Write CSV or Parquet instead."
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class Layout:
     header: Sequence[str]
     style: CsvStyle
     decimal_comma: bool
+    typed: bool  # whether its text is known to be text, and no number spelled out
 
 
 Writer = Callable[[IO[bytes], Iterator[pl.DataFrame], Layout], None]
@@ -61,7 +61,7 @@ def _write_csv(file: IO[bytes], batches: Iterator[pl.DataFrame], layout: Layout)
         file.write(codecs.BOM_UTF8)
         file.flush()
     for batch in chain([header, first], batches):
-        pl.DataFrame(_inert(c.alias(str(place))) for place, c in enumerate(batch)).write_csv(
+        pl.DataFrame([_inert(c.alias(str(place))) for place, c in enumerate(batch)]).write_csv(
             file,
             include_header=False,
             separator=layout.style.separator,
@@ -88,65 +88,52 @@ def _inert(column: pl.Series) -> pl.Series:
 
 def _write_json_lines(file: IO[bytes], batches: Iterator[pl.DataFrame], _: Layout) -> None:
     for batch in batches:
-        batch.with_columns(pl.col(pl.Binary).bin.encode("hex")).write_ndjson(file)
+        # polars cannot write objects, and would write infinity as null.
+        own = {c.name: c.to_list() for c in batch if c.dtype == pl.Object or _has_infinity(c)}
+        plain = _with_text(batch, (pl.Object, pl.Binary, pl.BaseExtension))
+        if not own:
+            plain.write_ndjson(file)
+            continue
+        records = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode_lines(plain.write_ndjson())
+        for row, record in enumerate(records):
+            cells = {k: str(v[row]) if v[row] in (inf, -inf) else v[row] for k, v in own.items()}
+            file.write(msgspec.json.encode(record | cells) + b"\n")
+        file.flush()
+
+
+def _has_infinity(column: pl.Series) -> bool:
+    return column.dtype.is_float() and column.is_infinite().any()
+
+
+def _with_text(batch: pl.DataFrame, types: tuple[type, ...]) -> pl.DataFrame:
+    return pl.DataFrame({c.name: to_text(c) if isinstance(c.dtype, types) else c for c in batch})
 
 
 def _write_parquet(file: IO[bytes], batches: Iterator[pl.DataFrame], _: Layout) -> None:
+    batches = (_with_text(batch, (pl.Object,)) for batch in batches)
     first = next(batches)
-    failures = []
+    failures, stopped = [], Event()
 
     def feed(*_: object) -> Iterator[pl.DataFrame]:
         try:
             yield first
-            yield from batches
+            yield from takewhile(lambda _: not stopped.is_set(), batches)
         except Exception as error:  # polars would wrap it in an error of its own
             failures.append(error)
 
-    try:
-        register_io_source(feed, schema=first.schema).sink_parquet(file)
-    except pl.exceptions.ComputeError as error:  # which is how it reports a full disk
-        raise OSError(str(error).rpartition("underlying IO error: ")[2]) from error
+    # In a thread, because no signal is handled while the main one waits for polars.
+    with ThreadPoolExecutor(1) as writer:
+        try:
+            writer.submit(register_io_source(feed, schema=first.schema).sink_parquet, file).result()
+        except pl.exceptions.ComputeError as error:  # which is how it reports a full disk
+            raise OSError(str(error).rpartition("underlying IO error: ")[2]) from error
+        finally:
+            stopped.set()
     if failures:
         raise failures[0]
 
 
 def _write_workbook(file: IO[bytes], batches: Iterator[pl.DataFrame], layout: Layout) -> None:
-    from xlsxwriter import Workbook
-    from xlsxwriter.exceptions import FileCreateError
+    from concilia.files.sheet import write_sheet
 
-    held, rows = [], 1
-    for batch in batches:
-        held.append(batch)
-        rows += batch.height
-        if rows > _SHEET_ROWS or batch.width > _SHEET_COLUMNS:
-            raise InputError(f"The table is too large for an Excel sheet. {_INSTEAD}")
-    table = pl.DataFrame(map(_for_sheet, pl.concat(held)))
-    options = {
-        "constant_memory": True,
-        "nan_inf_to_errors": True,
-        "default_date_format": "yyyy-mm-dd",
-    }
-    header = [name or None for name in (*layout.header, *table.columns[len(layout.header) :])]
-    packed = io.BytesIO()
-    try:
-        with (
-            TemporaryDirectory() as scratch,
-            Workbook(packed, options | {"tmpdir": scratch}) as book,
-        ):
-            sheet = book.add_worksheet()
-            # `write` would take some text for a formula or a link.
-            sheet.add_write_handler(str, type(sheet).write_string)
-            for number, row in enumerate(chain([header], table.iter_rows())):
-                if sheet.write_row(number, 0, row):
-                    raise InputError(f"Row {number + 1} has a cell too long for Excel. {_INSTEAD}")
-    except FileCreateError as error:  # which is how xlsxwriter reports a full disk
-        raise OSError(str(error)) from error
-    file.write(packed.getbuffer())
-
-
-def _for_sheet(column: pl.Series) -> pl.Series:
-    """Numbers where a sheet shows them unchanged, dates and booleans; the rest as text."""
-    if column.dtype.is_float() or column.dtype in (pl.Boolean, pl.Date):
-        return column
-    text = to_text(column)
-    return text.cast(pl.Float64) if text.str.contains(_PLAIN_NUMBER).all() else text
+    write_sheet(file, batches, layout.header, layout.typed)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache
 from numbers import Integral, Number
 from typing import Any
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from concilia.engine.kernels import Floats, kernel
 from concilia.errors import InputError
+from concilia.files.cells import to_text
 
 Keys = NDArray[np.uint64]
 Value = float | str | None
@@ -59,6 +61,8 @@ def plain(value: Any) -> Value:
         return _MIDNIGHT.sub("", value) if value.strip() else None
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
+    if isinstance(value, Decimal) and value.is_finite() and value == int(value):
+        value = int(value)
     if isinstance(value, Integral) and abs(int(value)) >= _LONGEST_CODE:
         return str(value)
     if isinstance(value, Number) and not isinstance(value, complex):
@@ -83,8 +87,7 @@ def identity(value: Value) -> str | None:
 
 def _values(distinct: Any) -> Floats | list[Value]:
     if isinstance(distinct, pl.Series):
-        numeric = distinct.dtype.is_numeric()
-        distinct = distinct.to_numpy() if numeric else distinct.to_list()
+        distinct = _from_polars(distinct)
     if isinstance(distinct, np.ndarray):
         if distinct.dtype == np.float32:  # Through text, for 0.1 and not 0.10000000149.
             return pl.Series(distinct).cast(pl.String).cast(pl.Float64).to_numpy()
@@ -94,11 +97,24 @@ def _values(distinct: Any) -> Floats | list[Value]:
                 return numbers
         if distinct.dtype.kind == "M":
             distinct = distinct.astype("datetime64[us]")
+        elif distinct.dtype.kind == "m":
+            distinct = distinct.astype("timedelta64[us]")
         distinct = distinct.tolist()
     values = list(map(plain, distinct))
     if any(isinstance(value, str) for value in values):
         return values
     return np.array(values, dtype=np.float64)
+
+
+def _from_polars(distinct: pl.Series) -> Any:
+    if isinstance(distinct.dtype, pl.BaseExtension):
+        return to_text(distinct).to_list()
+    if not distinct.dtype.is_numeric():
+        return distinct.to_list()
+    if distinct.dtype.is_float():
+        return distinct.to_numpy()
+    numbers = distinct.cast(pl.Float64)
+    return distinct.to_list() if (numbers.abs() >= _LONGEST_CODE).any() else numbers.to_numpy()
 
 
 def _keys(piece: Any) -> Keys:

@@ -1,5 +1,6 @@
 """Find the columns in whatever container the caller passed, without copying them."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -89,13 +90,13 @@ def columns_of(value: Any, stem: str) -> Columns:
         return _named(names, [LazyColumn(value, name) for name in names])
     if hasattr(value, "__dask_graph__"):
         return _dask_columns(value, stem)
-    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(value, arrow.RecordBatch):
-        value = arrow.table(value)
-    elif arrow and isinstance(value, arrow.Array):
-        value = arrow.chunked_array([value])
+    if arrow := nw.dependencies.get_pyarrow():
+        value = _from_arrow(arrow, value)
     if nw.dependencies.is_pandas_dataframe(value):
-        vectors = [_pandas_vector(series) for _, series in value.items()]
-        return _named(list(value.columns), vectors, (value.index,))
+        kept = _without_twins(value)
+        return _named(
+            [name for name, _ in kept], [_pandas_vector(s) for _, s in kept], (value.index,)
+        )
     if nw.dependencies.is_pandas_series(value):
         return _alone(value.name, stem, _pandas_vector(value), (value.index,))
     wrapped = nw.from_native(value, allow_series=True, pass_through=True)
@@ -118,6 +119,37 @@ def piece_of(vector: Any, start: int, stop: int) -> Piece:
     return piece.to_polars() if isinstance(piece, nw.Series) else piece
 
 
+def _from_arrow(arrow: Any, value: Any) -> Any:
+    """As a table or a chunked array, which narwhals takes, of types that polars keeps."""
+
+    def portable(column: Any) -> Any:
+        kind = column.type
+        if arrow.types.is_dictionary(kind) and arrow.types.is_primitive(kind.value_type):
+            return column.cast(arrow.string())  # Categories are codes, not quantities to cut.
+        return column.cast(arrow.timestamp(kind.unit, "UTC")) if _has_odd_zone(kind) else column
+
+    if isinstance(value, arrow.Table | arrow.RecordBatch):
+        return arrow.table(list(map(portable, value.columns)), names=value.schema.names)
+    if isinstance(value, arrow.Array | arrow.ChunkedArray):
+        return portable(arrow.chunked_array([value]) if isinstance(value, arrow.Array) else value)
+    return value
+
+
+def _has_odd_zone(dtype: Any) -> bool:
+    """polars has no time zones such as +05:30."""
+    return bool(re.search(r"[-+]\d\d:(?!00)", str(getattr(dtype, "tz", ""))))
+
+
+def _without_twins(frame: Any) -> list[tuple[Any, Any]]:
+    """A pandas frame's names and columns, but for any that repeats both."""
+    first: dict[Any, Any] = {}
+    return [
+        (name, series)
+        for name, series in frame.items()
+        if first.setdefault(name, series) is series or not series.equals(first[name])
+    ]
+
+
 def _vector(series: Any) -> Any:
     """A NumPy view where there can be one, because it is many times quicker to slice."""
     column = series.to_polars()
@@ -132,14 +164,16 @@ def _pandas_vector(series: Any) -> Any:
     if isinstance(dtype, np.dtype) or dtype.name.startswith("Sparse"):
         return series.to_numpy()
     if dtype == "category":
-        # Whole numbers that were declared categories are codes, not quantities to cut.
         levels = series.cat.categories
-        levels = levels.astype(str) if levels.dtype.kind in "iu" else levels
+        if levels.dtype.kind in "iuf":  # Categories are codes, not quantities to cut.
+            levels = levels.astype(str).str.removesuffix(".0")
         return np.append(levels.to_numpy(object), [None])[series.cat.codes]
+    if _has_odd_zone(dtype):
+        series = series.dt.tz_convert("UTC")
     in_arrow = getattr(dtype, "storage", "") == "pyarrow"
     if in_arrow or (dtype.kind in "biufM" and nw.dependencies.get_pyarrow()):
         return nw.from_native(series, series_only=True)
-    return series.to_numpy(na_value=np.nan, dtype=float if dtype.kind in "iuf" else object)
+    return series.to_numpy(na_value=np.nan, dtype=float if dtype.kind == "f" else object)
 
 
 def _dask_columns(value: Any, stem: str) -> Columns:

@@ -1,8 +1,10 @@
 """A path in place of a frame: read the columns that the call names, and stream a large file."""
 
 import os
+import warnings
 from typing import Any
 
+from concilia.errors import DataWarning
 from concilia.files.table_file import open_file
 from concilia.inputs.schema import Inputs
 
@@ -23,15 +25,16 @@ def read_path(
 
     file = open_file(path, [*named.values(), *typed, *models])
     named = {role: file.only(name) for role, name in named.items()}
-    attributes = [own for name in typed for own in file.match(name)]
-    no_models = *named.values(), *attributes, *file.unnamed  # As pandas writes its index.
-    others = [name for name in file.columns if name not in no_models]
-    frame = file.read(models or others, list(named.values()), attributes).frame
+    own = {role: [c for name in names for c in file.match(name)] for role, names in lists.items()}
+    groups, covariates = own.get("group", []), own.get("covariate", [])
+    others = [name for name in file.named if name not in (*named.values(), *groups, *covariates)]
+    frame = file.read(models or others, list(named.values()), groups, covariates=covariates).frame
+    if note := file.guessed_encoding:
+        warnings.warn(note, DataWarning, stacklevel=4)
     if like is not None:  # The fit's spelling, which the file need not share.
         frame = frame.rename({file.only(name): name for name in [*models, *typed]})
         return frame, single, several | {role: names or None for role, names in lists.items()}
-    lists = {role: [own for n in names for own in file.match(n)] for role, names in lists.items()}
-    return frame, single | named, several | lists
+    return frame, single | named, several | own
 
 
 def _is_names(value: Any) -> bool:
