@@ -165,7 +165,7 @@ def test_text_is_decoded_and_any_encoding_but_utf_8_is_named(folder, encoding, c
     (folder / "in.csv").write_bytes(f"p,g\n1,{cities[0]}\n1,{cities[1]}\n".encode(encoding))
     needs_naming = encoding in ("cp1250", "cp1251", "gbk")
     if needs_naming:
-        with pytest.raises(EncodingError, match=f"it holds '{cities[0]}'"):
+        with pytest.raises(EncodingError, match=f"it holds '{cities[0]} "):
             open_file("in.csv")
     for given in [encoding] if needs_naming else [encoding, None]:
         reading = open_file("in.csv", encoding=given).read(attributes=["g"])

@@ -25,7 +25,7 @@ _ENCODINGS += [f"cp{page}" for page in range(1250, 1255)]
 class TextFile:
     path: Path
     encoding: str | None = None  # If not given, it is guessed at the first byte beyond ASCII.
-    example: str | None = None  # A cell by which the user can check a guess.
+    example: str | None = None  # Words by which the user can check a guess.
 
     def __post_init__(self) -> None:
         try:
@@ -108,20 +108,20 @@ class TextFile:
 
         # Figures say nothing of a language, so it sees only the cells that are not plain ASCII.
         lines = islice((line for line in io.BytesIO(chunk) if not line.isascii()), 2000)
-        cells = [
-            c for c in dict.fromkeys(re.split(rb"[\r\n,;\t]", b"".join(lines))) if not c.isascii()
-        ]
-        self.encoding = chardet.detect(
-            b" ".join(cells), include_encodings=_ENCODINGS, no_match_encoding=None
-        )["encoding"]
-        if self.encoding is None:
+        cells = dict.fromkeys(re.split(rb"[\r\n,;\t]", b"".join(lines)))
+        words = b" ".join(cell for cell in cells if not cell.isascii())
+        found = chardet.detect(words, include_encodings=_ENCODINGS, no_match_encoding=None)
+        if not (guess := found["encoding"]):
             raise self.undecodable()
-        if self.encoding.lower().startswith("utf"):
+        if guess.lower().startswith("utf"):
+            self.encoding = guess
             return
-        self.example = cells[0].decode(self.encoding, "replace")[:60]
-        if codecs.lookup(self.encoding).name != "cp1252":  # Spanish can pass for Polish.
+        # On names alone Spanish can pass for Polish, so no other code page is taken on trust.
+        guessed, western = words.decode(guess, "replace"), words.decode("cp1252", "replace")
+        if guessed != western:
             raise EncodingError(
-                f"{self.path} is not UTF-8, and its encoding cannot be told for sure. As "
-                f"{self.encoding} it holds {self.example!r}, and as Windows-1252 "
-                f"{cells[0].decode('cp1252', 'replace')[:60]!r}. Save it as CSV UTF-8."
+                f"{self.path} is not UTF-8, and its encoding cannot be told for sure. As {guess} "
+                f"it holds {guessed[:60]!r}, and as Windows-1252 {western[:60]!r}. "
+                "Save it as CSV UTF-8."
             )
+        self.encoding, self.example = "Windows-1252", western[:60]

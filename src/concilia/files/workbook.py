@@ -125,7 +125,11 @@ def _column(name: str, cells: Sequence[Any]) -> pl.Series:
 def _explained(place: str) -> Iterator[None]:
     try:
         yield
-    except CalamineError as error:
+    except BaseException as error:
+        # A number too large for its cell's date format overflows, in Python or in Rust.
+        is_panic = type(error).__name__ == "PanicException"
+        if not (is_panic or isinstance(error, CalamineError | OverflowError)):
+            raise
         if "limit exceeded" in str(error):
             raise InputError(
                 f"{place} has a stray cell far from the table. In Excel, Ctrl+End goes to the last "
