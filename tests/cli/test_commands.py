@@ -32,12 +32,6 @@ def scores(tmp_path, monkeypatch):
     FRAME.write_csv("scores.csv")
 
 
-@pytest.fixture
-def no_charts(monkeypatch):
-    """Drawing takes most of a small run's time, and has tests of its own."""
-    monkeypatch.setattr("concilia.report.page.page", lambda document: "")
-
-
 def run(line, status=0):
     result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
     assert result.exit_code == status, result.output

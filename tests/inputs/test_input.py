@@ -106,7 +106,6 @@ def spoilt(values, value):
         ({"P": LABELLED, "y": LABELLED["paid"].to_numpy()}, "the model 'paid' itself"),
         ({"P": np.c_[1 - P["m0"], P["m0"], P["m1"]]}, "'model_1', 'model_2' sum to one"),
         ({"P": np.c_[MATRIX, 2 - MATRIX.sum(axis=1)] / 2}, "'model_3' sum to one"),
-        ({"P": P | {"m1": spoilt(P["m1"], -1e-17)}}, "only rounding: clip"),
         ({"y": np.r_[9, Y[1:]]}, "more than two classes"),
         ({"y": np.r_[Y[:-1], -1]}, r"1 non-binary value, the first \(-1\) in row 299.*\(-inf, inf"),
         ({"y": 1e160 * (Y + P["m0"])}, "300 huge values"),

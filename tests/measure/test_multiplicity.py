@@ -111,7 +111,7 @@ def test_too_many_pairs_by_group_are_left_out_with_a_note():
     found = multiplicity(P, {"a": (np.arange(400) % 120).astype(str)})
     assert found.table["discrepancy"].null_count() == 120
     assert found.discrepancy > 0.3
-    assert "everyone only" in found.notes[0]
+    assert "everyone only" in found.notes[-1]
 
 
 def test_the_result_is_small_plain_data():

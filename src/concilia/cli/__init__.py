@@ -25,7 +25,8 @@ def main() -> None:
     # again at exit, would take a fifth of a small run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    app(prog_name="concilia")
+    # On Windows, typer would expand a pattern such as 'p_*' against the files of the folder.
+    app(prog_name="concilia", windows_expand_args=False)
 
 
 def _print_version(asked: bool) -> None:
@@ -58,12 +59,14 @@ def measure(
     file: o.File,
     model: o.Models,
     group: o.Groups = None,
+    codes: o.Codes = None,
     weight: o.Weight = None,
     threshold: o.Threshold = None,
     epsilon: o.Epsilon = None,
     depth: o.Depth = 2,
     report: o.Report = None,
     decimal: o.Decimal = None,
+    encoding: o.Encoding = None,
     drop_bad_rows: o.DropBadRows = False,
     scheduler: o.Scheduler = None,
     json: o.Json = False,
@@ -77,7 +80,8 @@ def measure(
         from concilia.report.measures import describe_multiplicity
 
         columns = {"weight": weight}
-        source = reading.read(run, file, model, columns, group, decimal, drop_bad_rows, scheduler)
+        how = reading.Options(codes, decimal, encoding, drop_bad_rows, scheduler)
+        source = reading.read(run, file, model, columns, group, how)
         run.step("Measuring", 0.4)
         settings: dict[str, Any] = {"threshold": threshold, "epsilon": epsilon, "depth": depth}
         found = multiplicity_of(source.table, **settings)
@@ -90,6 +94,7 @@ def audit(
     label: o.Label,
     model: o.Models,
     group: o.Groups = None,
+    codes: o.Codes = None,
     weight: o.Weight = None,
     exposure: o.Exposure = None,
     family: o.Family = "auto",
@@ -105,6 +110,7 @@ def audit(
     bounds: o.Bounds = None,
     report: o.Report = None,
     decimal: o.Decimal = None,
+    encoding: o.Encoding = None,
     drop_bad_rows: o.DropBadRows = False,
     scheduler: o.Scheduler = None,
     json: o.Json = False,
@@ -118,7 +124,8 @@ def audit(
         from concilia.report.measures import describe_audit
 
         columns = {"label": label, "weight": weight, "exposure": exposure}
-        source = reading.read(run, file, model, columns, group, decimal, drop_bad_rows, scheduler)
+        how = reading.Options(codes, decimal, encoding, drop_bad_rows, scheduler)
+        source = reading.read(run, file, model, columns, group, how)
         run.step("Auditing", 0.4)
         settings: dict[str, Any] = {"quantile": quantile, "coverage": coverage, "depth": depth}
         settings |= {"family": family}
@@ -138,6 +145,7 @@ def reconcile(
     model: o.Models,
     out: o.Out,
     group: o.Groups = None,
+    codes: o.Codes = None,
     weight: o.Weight = None,
     exposure: o.Exposure = None,
     family: o.Family = "auto",
@@ -157,6 +165,7 @@ def reconcile(
     holdout: o.Holdout = 0.3,
     seed: o.Seed = 0,
     decimal: o.Decimal = None,
+    encoding: o.Encoding = None,
     drop_bad_rows: o.DropBadRows = False,
     scheduler: o.Scheduler = None,
     json: o.Json = False,
@@ -171,7 +180,8 @@ def reconcile(
         from concilia.report.studies import describe_reconcile
 
         columns = {"label": label, "weight": weight, "exposure": exposure}
-        source = reading.read(run, file, model, columns, group, decimal, drop_bad_rows, scheduler)
+        how = reading.Options(codes, decimal, encoding, drop_bad_rows, scheduler)
+        source = reading.read(run, file, model, columns, group, how)
         writing.check_folder(out, source)
         labels: dict[str, Any] = {"family": family, "bounds": bounds, "pos_label": positive}
         pairwise = concilia.Reconciler(
@@ -193,6 +203,7 @@ def calibrate(
     model: o.Models,
     out: o.Out,
     group: o.Groups = None,
+    codes: o.Codes = None,
     weight: o.Weight = None,
     exposure: o.Exposure = None,
     family: o.Family = "auto",
@@ -211,6 +222,7 @@ def calibrate(
     holdout: o.Holdout = 0.3,
     seed: o.Seed = 0,
     decimal: o.Decimal = None,
+    encoding: o.Encoding = None,
     drop_bad_rows: o.DropBadRows = False,
     scheduler: o.Scheduler = None,
     json: o.Json = False,
@@ -238,7 +250,8 @@ def calibrate(
             bounds=bounds,
         )
         columns = {"label": label, "weight": weight, "exposure": exposure}
-        source = reading.read(run, file, model, columns, group, decimal, drop_bad_rows, scheduler)
+        how = reading.Options(codes, decimal, encoding, drop_bad_rows, scheduler)
+        source = reading.read(run, file, model, columns, group, how)
         writing.check_folder(out, source)
         plan = Plan(holdout, seed, depth, run.step)
         document = describe_calibrate(study_calibrate(source.table, estimator, plan))
@@ -261,6 +274,7 @@ def effects(
     mu0: Annotated[str | None, o.option("--mu0", "COLUMN", "Predicted outcome if control.")] = None,
     mu1: Annotated[str | None, o.option("--mu1", "COLUMN", "Predicted outcome if treated.")] = None,
     group: o.Groups = None,
+    codes: o.Codes = None,
     weight: o.Weight = None,
     method: Annotated[
         Literal["consensus", "pairwise", "difference_in_means"],
@@ -277,6 +291,7 @@ def effects(
     holdout: o.Holdout = 0.3,
     seed: o.Seed = 0,
     decimal: o.Decimal = None,
+    encoding: o.Encoding = None,
     drop_bad_rows: o.DropBadRows = False,
     scheduler: o.Scheduler = None,
     json: o.Json = False,
@@ -293,8 +308,8 @@ def effects(
         chance, propensity = reading.number_or_column(propensity)
         columns = {"label": label, "weight": weight, "treatment": treatment}
         columns |= {"propensity": propensity, "mu0": mu0, "mu1": mu1}
-        how = decimal, drop_bad_rows, scheduler
-        source = reading.read(run, file, model, columns, group, *how, covariates=covariate)
+        how = reading.Options(codes, decimal, encoding, drop_bad_rows, scheduler)
+        source = reading.read(run, file, model, columns, group, how, covariates=covariate)
         writing.check_folder(out, source)
         estimator = concilia.CateReconciler(method, alpha=alpha, epsilon=epsilon, trim=trim)
         estimator.set_params(depth=depth, treated=treated, pos_label=positive, random_state=seed)
@@ -310,12 +325,14 @@ def apply(
     saved: Annotated[Path, typer.Argument(metavar="MODEL", help="The model.json of a fit.")],
     file: o.File,
     out: Annotated[
-        Path | None, o.option("--out", "FILE", "CSV, TSV, Parquet or JSON Lines, by its ending.")
+        Path | None,
+        o.option("--out", "FILE", "A .csv, .tsv, .xlsx, .parquet or .jsonl file."),
     ] = None,
     explain: Annotated[
         int | None, o.option("--explain", "ROW", "Show each step for this row; the first is 1.")
     ] = None,
     decimal: o.Decimal = None,
+    encoding: o.Encoding = None,
     drop_bad_rows: o.DropBadRows = False,
     json: o.Json = False,
 ) -> None:
@@ -325,4 +342,4 @@ def apply(
     with session() as run:
         from concilia.cli.applying import apply_model
 
-        apply_model(run, saved, file, out, explain, decimal, drop_bad_rows, json)
+        apply_model(run, saved, file, out, explain, decimal, encoding, drop_bad_rows, json)

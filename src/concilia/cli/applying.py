@@ -12,6 +12,7 @@ from concilia.cli.session import Session
 from concilia.cli.writing import console, to_json
 from concilia.errors import InputError
 from concilia.files.table_file import open_file
+from concilia.inputs.rounding import tolerated
 from concilia.loading import load
 from concilia.model.estimator import Estimator
 from concilia.model.replay import UnseenLevelWarning
@@ -26,6 +27,7 @@ def apply_model(
     out: Path | None,
     explain: int | None,
     decimal: str | None,
+    encoding: str | None,
     drop_bad_rows: bool,
     as_json: bool,
 ) -> None:
@@ -36,11 +38,11 @@ def apply_model(
     if out is not None and out.exists() and out.samefile(saved):
         raise InputError(f"{out} is the model. Write the output under another name.")
     inputs = estimator.model_.inputs
-    file = open_file(path, [*inputs.models, *inputs.attributes], decimal=decimal)
+    file = open_file(path, [*inputs.models, *inputs.attributes], decimal=decimal, encoding=encoding)
     own = {name: file.only(name) for name in (*inputs.models, *inputs.attributes)}
     attributes = inputs.grouping.attributes
     roles = [own[name] for name in inputs.models], {own[a.name]: a.numeric for a in attributes}
-    limits = dict.fromkeys(roles[0], (inputs.score_bounds.low, inputs.score_bounds.high))
+    limits = dict.fromkeys(roles[0], tolerated(inputs.score_bounds))
 
     def as_fitted(frame: pl.DataFrame) -> dict[str, pl.Series]:
         return {name: frame.get_column(column) for name, column in own.items()}

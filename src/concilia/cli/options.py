@@ -89,6 +89,13 @@ Decimal = Annotated[
     Literal[".", ","] | None,
     option("--decimal", "MARK", "'.' or ',', if numbers such as 1,234 leave it open."),
 ]
+Encoding = Annotated[
+    str | None, option("--encoding", "NAME", "Of a text file that is not UTF-8, such as cp1250.")
+]
+Codes = Annotated[
+    list[str] | None,
+    option("--codes", "COLUMN", "A group column of codes, not to be cut. Repeat it."),
+]
 DropBadRows = Annotated[
     bool,
     Option("--drop-bad-rows", help="Drop and count rows with a bad cell, instead of stopping."),

@@ -20,6 +20,17 @@ _LIMITS = {"weight": (0, math.inf), "exposure": (0, math.inf), "propensity": (0,
 
 
 @dataclass(frozen=True)
+class Options:
+    """How the user asked for the file to be read."""
+
+    codes: Sequence[str] | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    drop_bad_rows: bool = False
+    scheduler: str | None = None
+
+
+@dataclass(frozen=True)
 class Input:
     file: TableFile
     table: Table
@@ -34,9 +45,7 @@ def read(
     models: Sequence[str],
     single: Mapping[str, str | None],
     groups: Sequence[str] | None,
-    decimal: str | None = None,
-    drop_bad_rows: bool = False,
-    scheduler: str | None = None,
+    how: Options,
     covariates: Sequence[str] | None = None,
 ) -> Input:
     """`single` maps the roles of one column each (label, weight, treatment, ...) to typed names."""
@@ -44,23 +53,34 @@ def read(
     typed = {role: name for role, name in single.items() if name is not None}
     lists = models, groups or (), covariates or ()
     wanted = [*typed.values(), *(name for names in lists for name in names)]
-    file = open_file(path, wanted, decimal=decimal)
+    file = open_file(path, wanted, decimal=how.decimal, encoding=how.encoding)
     named = {role: file.only(name) for role, name in typed.items()}
-    models, groups, covariates = (
-        list(dict.fromkeys(own for name in names for own in file.match(name))) for names in lists
+    models, groups, covariates, codes = (
+        list(dict.fromkeys(own for name in names for own in file.match(name)))
+        for names in (*lists, how.codes or ())
     )
+    for name in codes:
+        if name not in (*groups, *covariates):
+            raise InputError(f"--codes says how to read a group column: add --group {name!r}.")
     _refuse_two_roles(named, models, covariates)
     digest = _in_background(file.digest)
     labels = [name for role, name in named.items() if role in ("label", "treatment")]
     numbers = [*models, *(name for name in named.values() if name not in labels)]
-    attributes = [*groups, *covariates]
-    if scheduler is None:
+    if how.scheduler is None:
         limits = {name: _LIMITS[role] for role, name in named.items() if role in _LIMITS}
-        reading = file.read(numbers, labels, attributes, drop_bad_rows=drop_bad_rows, limits=limits)
+        reading = file.read(
+            numbers,
+            labels,
+            groups,
+            covariates=covariates,
+            codes=codes,
+            drop_bad_rows=how.drop_bad_rows,
+            limits=limits,
+        )
         frame, notes, dropped = reading.frame, reading.notes, reading.dropped
         pick = lambda names: frame.select(pl.selectors.by_name(names))  # noqa: E731
     else:
-        frame = _on_cluster(run, scheduler, file, [*numbers, *labels, *attributes], drop_bad_rows)
+        frame = _on_cluster(run, how, file, numbers, labels, [*groups, *covariates], codes)
         pick, notes, dropped = frame.__getitem__, [], 0
     table = _bind(pick, models, named, groups, covariates)
     table = replace(table, roles=replace(table.roles, first_row=1))
@@ -68,10 +88,12 @@ def read(
         "input": path.resolve().name,
         "sha256": None,
         "dropped_rows": dropped,
-        **({"decimal_mark": decimal} if decimal else {}),
+        **({"decimal_mark": how.decimal} if how.decimal else {}),
+        **({"encoding": how.encoding} if how.encoding else {}),
         **named,
         "models": models,
         "groups": groups,
+        **({"codes": codes} if codes else {}),
         **({"covariates": covariates} if covariates else {}),
     }
     return Input(file, table, notes, record, digest)
@@ -121,9 +143,8 @@ def _refuse_two_roles(named: dict[str, str], models: list[str], covariates: list
                 )
 
 
-def _on_cluster(
-    run: Session, scheduler: str, file: TableFile, columns: list[str], drop_bad_rows: bool
-) -> Any:
+def _on_cluster(run: Session, how: Options, file: TableFile, *columns: list[str]) -> Any:
+    """The workers read as a local run does, so that the same groups are formed."""
     try:
         import dask.dataframe as dd
         from distributed import Client
@@ -131,14 +152,23 @@ def _on_cluster(
         raise InputError(
             'A cluster needs Dask. In a copy of concilia\'s repository, run: pip install ".[dask]"'
         ) from None
-    if not file.is_parquet or drop_bad_rows:
+    if not file.is_parquet or how.drop_bad_rows:
         raise InputError("With --scheduler the input must be Parquet, and no rows can be dropped.")
+    empty, pieces = file.slices(*columns)
     try:
-        run.resources.enter_context(Client(scheduler, timeout=10))
+        run.resources.enter_context(Client(how.scheduler, timeout=10))
     except (OSError, ValueError) as error:
-        raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from None
-    paths = [str(path.resolve()) for path in file.paths]
-    return dd.read_parquet(paths, columns=list(dict.fromkeys(columns)))
+        raise InputError(f"No Dask scheduler answers at {how.scheduler}: {error}") from None
+    return dd.from_map(_read_piece, pieces, meta=_to_pandas(empty))
+
+
+def _read_piece(piece: Callable[[], pl.DataFrame]) -> Any:
+    return _to_pandas(piece())
+
+
+def _to_pandas(frame: pl.DataFrame) -> Any:
+    """In Arrow's types, since NumPy's would turn whole numbers beside a null into floats."""
+    return frame.cast({pl.Int128: pl.Decimal(38, 0)}).to_pandas(use_pyarrow_extension_array=True)
 
 
 def number_or_column(typed: str | None) -> tuple[float | None, str | None]:

@@ -10,9 +10,17 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from concilia.cli.options import in_options
+from concilia.cli.signals import Stopped, stopping_cleanly
 from concilia.errors import DataWarning, InputError
+from concilia.files.faults import BadRowsError, DecimalMarkError, EncodingError
 
 SYSTEM_ERROR, BAD_INPUT, FAILED_AUDIT, INTERRUPTED = 1, 2, 3, 130
+
+_ADVICE: dict[type, str] = {
+    BadRowsError: " Fix the file, or leave such rows out with --drop-bad-rows.",
+    DecimalMarkError: " Say which mark is the decimal one, with --decimal . or --decimal ,",
+    EncodingError: " Or name its encoding, as in --encoding Windows-1252.",
+}
 
 
 @dataclass
@@ -37,13 +45,21 @@ def session() -> Iterator[Session]:
     progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     progress.add_task("Starting", total=None)
     try:
-        with warnings.catch_warnings(record=True) as caught, progress, ExitStack() as resources:
+        with (
+            stopping_cleanly(),
+            warnings.catch_warnings(record=True) as caught,
+            progress,
+            ExitStack() as resources,
+        ):
             warnings.simplefilter("always", DataWarning)
             yield Session(progress, caught, resources)
+    except Stopped as stop:
+        raise _stop("Interrupted.", 128 + stop.args[0]) from None
     except KeyboardInterrupt:
         raise _stop("Interrupted.", INTERRUPTED) from None
     except (InputError, FileNotFoundError) as error:
-        raise _stop(f"Error: {in_options(str(error))}", BAD_INPUT) from None
+        advice = _ADVICE.get(type(error), "")
+        raise _stop(f"Error: {in_options(str(error))}{advice}", BAD_INPUT) from None
     except BrokenPipeError:
         raise  # The reader has seen enough, and typer leaves quietly.
     except (OSError, MemoryError) as error:

@@ -1,5 +1,6 @@
 """A command's results, to the terminal and to files."""
 
+import os
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,8 +15,10 @@ from rich.text import Text
 import concilia
 from concilia.cli.reading import Input
 from concilia.cli.session import Session
+from concilia.cli.signals import uninterrupted
 from concilia.errors import InputError
 from concilia.files.atomic import replacing
+from concilia.groups.attributes import IF_CODES
 from concilia.model import storage
 from concilia.model.estimator import Estimator, saved_form
 from concilia.report import terminal
@@ -89,7 +92,8 @@ def _completed(run: Session, source: Input, document: Document, settings: Any) -
         | document.record
         | {"settings": settings, "version": concilia.__version__}
     )
-    return replace(document, notes=list(notes), record=record)
+    advised = [note.replace(IF_CODES, f"{IF_CODES} or name it in --codes") for note in notes]
+    return replace(document, notes=advised, record=record)
 
 
 def _settings(estimator: Estimator[Any]) -> dict[str, Any]:
@@ -126,7 +130,12 @@ def _write(contents: dict[Path, bytes]) -> None:
     with ExitStack() as drafts:
         for path, content in contents.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            drafts.enter_context(replacing(path)).write_bytes(content)
+            with drafts.enter_context(replacing(path)).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())  # Now, so that no failure can come between the renames.
+        with uninterrupted():
+            drafts.close()
 
 
 def _print(run: Session, document: Document, as_json: bool, closing: str | None) -> None:

@@ -12,17 +12,22 @@ import polars as pl
 from concilia.errors import InputError
 
 
+def unnamed(cells: pl.Series) -> pl.Series:
+    """For any work on a user's column, since polars takes a name like ^x$ or * for a pattern."""
+    return cells.alias("")
+
+
 def to_text(cells: pl.Series) -> pl.Series:
     """Lists and records become JSON, and bytes hexadecimal."""
-    dtype = cells.dtype
+    cells, dtype = unnamed(cells), cells.dtype
     if dtype == pl.Object:
-        return pl.Series(cells.name, [spell_cell(cell) for cell in cells], pl.String)
+        return pl.Series([spell_cell(cell) for cell in cells], dtype=pl.String)
     if isinstance(dtype, pl.BaseExtension):
         return _extension_to_text(cells, dtype)
     if dtype.is_nested():
         record = pl.DataFrame({"": cells}).to_struct().struct.json_encode()
         text = record.str.strip_prefix('{"":').str.strip_suffix("}")
-        return text.set(cells.is_null(), None).alias(cells.name)
+        return text.set(cells.is_null(), None)
     if dtype == pl.Binary:
         return cells.bin.encode("hex")
     if dtype == pl.Time:
@@ -43,7 +48,7 @@ def spell_cell(cell: Any) -> str | None:
 def tidy_text(cells: pl.Series) -> pl.Series:
     """Text without outer spaces, with each accent spelled one way, and null if empty."""
     if cells.dtype.is_float():  # One null turns a column of whole codes into floats.
-        return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+        return unnamed(cells).fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     text = to_text(cells)
     seen = text.unique().drop_nulls()
     tidy = seen.str.strip_chars().str.normalize("NFC").replace("", None)

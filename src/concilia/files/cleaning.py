@@ -9,7 +9,7 @@ import polars as pl
 
 from concilia.errors import InputError
 from concilia.files import numbers
-from concilia.files.cells import tidy_text, to_text
+from concilia.files.cells import tidy_text, to_text, unnamed
 from concilia.files.faults import BadRowsError, DecimalMarkError
 from concilia.files.roles import Role, has_no_value, is_yes_or_no, quantity_type
 from concilia.files.source import Batch, Source, TextSource
@@ -85,7 +85,7 @@ class Cleaner:
             if len(bad):
                 faulty.append(bad)
                 reason = _describe(
-                    batch.cells[name].alias(""), bad[0], role, values[bad[0]], self.limits.get(name)
+                    batch.cells[name], bad[0], role, values[bad[0]], self.limits.get(name)
                 )
                 self._record(batch.lines[bad[0]], f", column {name!r}: {reason}")
         cells, parsed = batch.cells, pl.DataFrame(columns)
@@ -102,7 +102,7 @@ class Cleaner:
 
     def _parse(self, batch: Batch, name: str, role: Role) -> tuple[pl.Series, pl.Series]:
         """A column's values, and the positions of its bad cells."""
-        cells = batch.cells[name].alias("")  # polars would take a name like ^x$ for a pattern.
+        cells = unnamed(batch.cells[name])
         none = pl.Series(dtype=pl.get_index_type())
         if cells.dtype == pl.Object:
             cells = to_text(cells)
@@ -167,7 +167,7 @@ class Cleaner:
         """Keep running sums, and weigh three signs: the word, an empty cell, and the arithmetic."""
         adds_up = []
         for name in (name for name, role in self.roles.items() if role is Role.NUMBER):
-            column = parsed.get_column(name).alias("")
+            column = unnamed(parsed.get_column(name))
             total = self._sums[name] = self._sums.get(name, 0) + float(column.sum())
             if is_last and (last := column[-1]):
                 exceeds = (column.abs() >= abs(last)).sum() == 1

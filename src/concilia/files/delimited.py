@@ -19,6 +19,7 @@ import polars as pl
 
 from concilia.errors import InputError
 from concilia.files import text
+from concilia.files.cells import unnamed
 from concilia.files.layout import count_rows, find_rows
 from concilia.files.names import HEADER_WITHIN, distinct, extent_of, find_header
 from concilia.files.source import SAMPLE_ROWS, Batch, CsvStyle, TextSource
@@ -58,9 +59,9 @@ class Delimited(TextSource):
         if not (quoted and names):
             return []
         cells = self._cells(marked, self.columns)
-        if not any(column.alias("").cast(pl.Float64, strict=False).count() for column in cells):
+        if not any(unnamed(column).cast(pl.Float64, strict=False).count() for column in cells):
             return []
-        return [name for name in names if cells[name].alias("").str.starts_with(_END).any()]
+        return [name for name in names if unnamed(cells[name]).str.starts_with(_END).any()]
 
     def _first_lines(self) -> bytes:
         head = self.file.head(self.header_lines + SAMPLE_ROWS)

@@ -46,7 +46,7 @@ def to_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
 
 def decimal_marks(columns: Iterable[pl.Series]) -> set[str]:
     """The decimal marks without which some cell of these columns would be no number."""
-    texts = [column.alias("") for column in columns if column.dtype == pl.String]
+    texts = [to_text(column) for column in columns if column.dtype == pl.String]
     if not texts:
         return set()
     bare = _bare(pl.concat(texts).unique())

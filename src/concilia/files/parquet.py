@@ -139,12 +139,12 @@ def _constants(paths: list[Path], taken: list[str]) -> list[dict[str, tuple[Any,
         {unquote(key): unquote(value) for key, value in _FOLDER.findall(path.as_posix())}
         for path in paths
     ]
-    columns = []
+    columns = {}
     for key in dict.fromkeys(key for pairs in named for key in pairs if key not in taken):
-        text = pl.Series(key, [pairs.get(key) for pairs in named]).replace(_NULL_FOLDER, None)
+        text = pl.Series([pairs.get(key) for pairs in named]).replace(_NULL_FOLDER, None)
         readings = [text.cast(dtype, strict=False) for dtype in (pl.Int64, pl.Float64)]
-        columns.append(next((r for r in readings if r.cast(pl.String).equals(text)), text))
-    return [{c.name: (c[row], c.dtype) for c in columns} for row in range(len(paths))]
+        columns[key] = next((r for r in readings if r.cast(pl.String).equals(text)), text)
+    return [{key: (c[row], c.dtype) for key, c in columns.items()} for row in range(len(paths))]
 
 
 def _counters(path: Path) -> dict[str, range]:

@@ -68,7 +68,9 @@ def find_decimals(sample: Sequence[pl.Series], separator: str) -> dict[str, str 
         if len(marks) == 1:
             return min(marks)
         # Programs write 1.234 for a fraction, but semicolons come from where it is a thousand.
-        in_doubt = marks or separator == ";" or column.str.contains(",", literal=True).any()
+        in_doubt = (
+            marks or separator == ";" or to_text(column).str.contains(",", literal=True).any()
+        )
         return None if in_doubt else "."
 
     return {column.name: decimal(column) for column in sample}

@@ -13,7 +13,7 @@ from xlsxwriter import Workbook
 from xlsxwriter.exceptions import FileCreateError
 
 from concilia.errors import InputError
-from concilia.files.cells import spell_cell, to_text
+from concilia.files.cells import spell_cell, to_text, unnamed
 
 _PLAIN_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?$"
 _ROWS, _COLUMNS = 1_048_576, 16_384
@@ -36,7 +36,7 @@ def write_sheet(
         rows += batch.height
         if rows > _ROWS or batch.width > _COLUMNS:
             raise InputError(f"The table is too large for an Excel sheet. {_INSTEAD}")
-    table = pl.DataFrame({c.name: _for_sheet(c.alias(""), typed) for c in pl.concat(held)})
+    table = pl.DataFrame({c.name: _for_sheet(unnamed(c), typed) for c in pl.concat(held)})
     names = [name or None for name in (*header, *table.columns[len(header) :])]
     packed = io.BytesIO()
     try:

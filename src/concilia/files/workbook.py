@@ -73,7 +73,7 @@ def open_workbook(path: Path, wanted: Sequence[str]) -> Workbook:
     header = _as_text([cells[0] for cells in columns])
     names = distinct(header)
     body = Batch(
-        pl.DataFrame([_column(name, c[1:]) for name, c in zip(names, columns, strict=True)]),
+        pl.DataFrame({name: _column(c[1:]) for name, c in zip(names, columns, strict=True)}),
         list(below),
         blank=max(rows) - top - len(below),
         last_row=_as_text([cells[-1] for cells in columns]),
@@ -106,19 +106,19 @@ def _as_text(row: Sequence[Any]) -> list[str]:
     return [spell_cell(_value(cell)) or "" for cell in row]
 
 
-def _column(name: str, cells: Sequence[Any]) -> pl.Series:
+def _column(cells: Sequence[Any]) -> pl.Series:
     """With the one type that holds every cell, or else as objects."""
     kinds = set(map(type, cells)) - {type(None)}
     if CellError in kinds or "" in cells:
-        return _column(name, [None if cell == "" else _value(cell) for cell in cells])
+        return _column([None if cell == "" else _value(cell) for cell in cells])
     if kinds and kinds <= {int, float}:
-        numbers = pl.Series(name, cells, pl.Float64)
+        numbers = pl.Series("", cells, pl.Float64)
         is_whole = ((numbers == numbers.round()) & (numbers.abs() < 2**53)).all()
         return numbers.cast(pl.Int64) if is_whole else numbers
     if kinds - {date} == {datetime}:  # A cell at midnight comes as a date.
         moments = [datetime.combine(c, time()) if type(c) is date else c for c in cells]
-        return pl.Series(name, moments, pl.Datetime("ms"))
-    return pl.Series(name, cells, pl.Object if len(kinds) > 1 else _TYPES[next(iter(kinds), str)])
+        return pl.Series("", moments, pl.Datetime("ms"))
+    return pl.Series("", cells, pl.Object if len(kinds) > 1 else _TYPES[next(iter(kinds), str)])
 
 
 @contextmanager

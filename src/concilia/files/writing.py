@@ -15,7 +15,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from concilia.errors import InputError
-from concilia.files.cells import to_text
+from concilia.files.cells import to_text, unnamed
 from concilia.files.source import CsvStyle
 
 _FORMULA = r"^\s*[-+=@]"
@@ -61,7 +61,7 @@ def _write_csv(file: IO[bytes], batches: Iterator[pl.DataFrame], layout: Layout)
         file.write(codecs.BOM_UTF8)
         file.flush()
     for batch in chain([header, first], batches):
-        pl.DataFrame([_inert(c.alias(str(place))) for place, c in enumerate(batch)]).write_csv(
+        pl.DataFrame({c.name: _inert(c) for c in batch}).write_csv(
             file,
             include_header=False,
             separator=layout.style.separator,
@@ -102,7 +102,7 @@ def _write_json_lines(file: IO[bytes], batches: Iterator[pl.DataFrame], _: Layou
 
 
 def _has_infinity(column: pl.Series) -> bool:
-    return column.dtype.is_float() and column.is_infinite().any()
+    return column.dtype.is_float() and unnamed(column).is_infinite().any()
 
 
 def _with_text(batch: pl.DataFrame, types: tuple[type, ...]) -> pl.DataFrame:

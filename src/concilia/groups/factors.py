@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from concilia.engine.kernels import Floats, kernel
 from concilia.errors import InputError
-from concilia.files.cells import to_text
+from concilia.files.cells import to_text, unnamed
 
 Keys = NDArray[np.uint64]
 Value = float | str | None
@@ -40,6 +40,7 @@ class Factor:
 
 
 def factorize(piece: Any) -> Factor:
+    piece = unnamed(piece) if isinstance(piece, pl.Series) else piece
     if isinstance(piece, np.ndarray) and piece.dtype.kind not in "US" and piece.itemsize > 8:
         piece = piece.astype(object)
     codes, first_rows = number_keys(_keys(piece))

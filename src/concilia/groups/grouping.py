@@ -13,7 +13,7 @@ from concilia.engine.cells import Cells, Layout
 from concilia.engine.kernels import Floats, Ints
 from concilia.engine.passes import Blocks
 from concilia.errors import InputError
-from concilia.groups.attributes import MOST_GROUPS, Attribute
+from concilia.groups.attributes import MOST_GROUPS, Attribute, Tally, by_value
 from concilia.groups.factors import Factor, multipliers, number_keys
 
 _MOST_SLOTS = 1 << 24
@@ -107,6 +107,21 @@ def learn_groups(
         raise _too_many_groups(attributes, depth)
     grouping = Grouping(attributes, depth, groups_in_slots(attributes, depth, slots))
     return grouping, placed.map(partial(_with_layout, grouping.layout)), weights[slots]
+
+
+def learn_single_values(
+    attributes: Sequence[Attribute], tallies: Sequence[Tally], blocks: Blocks
+) -> tuple[tuple[Grouping, Blocks, Floats], ...]:
+    """As `learn_groups`, for each column of whole numbers that was cut: a group for each value."""
+
+    def only(column: int, block: Block) -> Block:
+        return block.replace(attributes=(block.attributes[column],))
+
+    return tuple(
+        learn_groups((uncut,), 1, blocks.map(partial(only, column)))
+        for column, uncut in enumerate(map(by_value, attributes, tallies))
+        if uncut is not None
+    )
 
 
 def groups_in_slots(attributes: Sequence[Attribute], depth: int, slots: Ints) -> tuple[Group, ...]:

@@ -13,6 +13,7 @@ import polars as pl
 from concilia.engine.block import Piece
 from concilia.errors import InputError, listing
 from concilia.files.names import suggestion
+from concilia.groups.factors import factorize
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +113,23 @@ def one_column(value: Any, name: str) -> Columns:
     if len(columns.names) != 1:
         raise InputError(f"{name!r} must be one column, but it has {len(columns.names)}.")
     return columns
+
+
+def is_recoding(one: Columns, other: Columns) -> bool:
+    """Whether `one` may be `other` in other words or on another scale, by their first rows.
+
+    pandas hands a column's name on to what is computed from it, such as a draw from a score.
+    """
+    vectors = one.vectors[0], other.vectors[0]
+    if any(isinstance(vector, LazyColumn) for vector in vectors):
+        return True
+    first, second = (factorize(piece_of(vector, 0, 1000)) for vector in vectors)
+    if len(first.codes) != len(second.codes):
+        return True
+    if isinstance(first.values, list) or isinstance(second.values, list) or len(first.values) <= 2:
+        return np.array_equal(first.codes, second.codes)  # Both are numbered by first appearance.
+    steps = np.diff(first.values[first.codes][np.argsort(second.values[second.codes])])
+    return not ((steps > 0).any() and (steps < 0).any())
 
 
 def piece_of(vector: Any, start: int, stop: int) -> Piece:

@@ -12,7 +12,7 @@ from concilia.engine.kernels import Floats
 from concilia.engine.passes import Blocks
 from concilia.errors import InputError
 from concilia.groups.attributes import Attribute, learn_attribute
-from concilia.groups.grouping import EVERYONE, Grouping, learn_groups
+from concilia.groups.grouping import EVERYONE, Grouping, learn_groups, learn_single_values
 from concilia.inputs.exposure import in_rates
 from concilia.inputs.outcome import Observed, Outcome, bounds_of_labels, outcome_of_a_mean
 from concilia.inputs.refusals import (
@@ -23,6 +23,7 @@ from concilia.inputs.refusals import (
     check_scores,
     check_values,
 )
+from concilia.inputs.rounding import clipped, needs_clipping
 from concilia.inputs.schema import Inputs, Target
 from concilia.inputs.settings import check_bounds, check_family, check_whole
 from concilia.inputs.survey import Survey, in_numbers, survey_block, survey_of
@@ -47,6 +48,7 @@ class Dataset:
     weighted: bool
     group_weights: Floats
     notes: tuple[str, ...]
+    single_values: tuple[tuple[Grouping, Blocks, Floats], ...] = ()  # If they were asked for.
 
     @property
     def weight(self) -> float:
@@ -78,6 +80,7 @@ def check(
     raw_scores: bool = False,
     as_printed: bool = False,
     survey: Survey | None = None,
+    single_values: bool = False,
 ) -> Dataset:
     """Apply the rules for input, choose the family, and learn the groups up to a `depth`.
 
@@ -99,6 +102,11 @@ def check(
     seen = Observed(numbers, survey.labels, span, scores)
     if target == "mean":
         check_not_classes(roles.models, scores, survey.rows, survey.complements)
+    if needs_clipping(scores, unit := Bounds(0.0, 1.0)):  # Rounding must not choose the family.
+        inside = Ranges(scores.low.clip(0, 1), scores.high.clip(0, 1))
+        tidy = Observed(numbers.with_roles(partial(clipped, unit)), survey.labels, span, inside)
+        if _outcome(tidy, target, named_family, given, raw_scores).score_bounds == unit:
+            numbers, scores, seen = tidy.table, inside, tidy
     outcome = _outcome(seen, target, named_family, given, raw_scores)
     check_scores(numbers, scores, outcome.score_bounds)
     if roles.label is not None:
@@ -106,6 +114,8 @@ def check(
 
     blocks = numbers.blocks
     attributes, notes = _attributes(roles, survey, blocks)
+    wanted = single_values and not roles.learnt
+    by_value = learn_single_values(attributes, survey.tallies, blocks) if wanted else ()
     grouping, group_weights = EVERYONE, np.array([survey.labels.weight])
     if attributes:
         grouping, blocks, group_weights = learn_groups(attributes, depth, blocks)
@@ -132,6 +142,7 @@ def check(
         weighted=roles.weight is not None,
         group_weights=group_weights,
         notes=notes,
+        single_values=by_value,
     )
 
 

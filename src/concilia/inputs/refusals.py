@@ -9,6 +9,7 @@ from concilia.engine.block import Block
 from concilia.engine.kernels import Floats, floats
 from concilia.errors import InputError, listing
 from concilia.inputs.labels import check_classes
+from concilia.inputs.rounding import tolerated
 from concilia.inputs.survey import Complements, Survey, as_numbers, numeric_names
 from concilia.inputs.table import EXPOSURE, Table
 from concilia.stats.bounds import Bounds
@@ -34,7 +35,7 @@ def check_scores(table: Table, scores: Ranges, bounds: Bounds, pos_label: Any = 
             "Scores outside [0, 1] are not probabilities: convert logits or percentages, or fit a "
             'consensus or a calibrator to them with `family="binomial"`.'
         )
-    _check_within(table, scores, 0, bounds, rule, pos_label)
+    _check_within(table, scores, 0, Bounds(*tolerated(bounds)), rule, pos_label)
 
 
 def check_labels(table: Table, span: Span, bounds: Bounds, family: str) -> None:
@@ -52,7 +53,7 @@ def _check_within(
         return (values < bounds.low) | (values > bounds.high)
 
     for column in ranges.outside(bounds.low, bounds.high)[:1]:
-        if column not in ranges.outside(bounds.low - 1e-6, bounds.high + 1e-6):
+        if first and column not in ranges.outside(bounds.low - 1e-6, bounds.high + 1e-6):
             rule = f"That is only rounding: clip them to {bounds}."
         found = bad_rows(table, first + column, is_outside, "out-of-range", pos_label)
         raise InputError(f"{found} {rule}")

@@ -20,6 +20,7 @@ from concilia.inputs.columns import (
     Columns,
     LazyColumn,
     columns_of,
+    is_recoding,
     one_column,
     piece_of,
 )
@@ -184,7 +185,11 @@ def _refuse_leak(role: str, observed: Columns, others: dict[str, Columns]) -> No
     for what, columns in others.items():
         # pandas numbers unnamed columns, and a vector of scores often keeps the label's name.
         incidental = name.isdigit() or not observed.named or (columns.alone and what == "model")
-        if name in columns.names and not incidental:
+        if (
+            name in columns.names
+            and not incidental
+            and is_recoding(observed, columns.select([name]))
+        ):
             raise InputError(f"The {role} {name!r} is among the {what}s. Leave it out of them.")
 
 

@@ -1,12 +1,13 @@
 """Whether one model's means, quantiles, coverage or calibration hold on every group."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import polars as pl
+from msgspec import structs
 
 from concilia.engine.block import Block
 from concilia.engine.kernels import Floats
@@ -20,6 +21,7 @@ from concilia.measure.error_sums import ErrorSums, by_group, by_range
 from concilia.measure.findings import Findings, rounding
 from concilia.measure.margins import binary_interval, real_interval
 from concilia.measure.results import as_builtins
+from concilia.measure.single_values import far_off
 from concilia.model.estimator import Result
 from concilia.stats.quantiles import quantiles
 from concilia.stats.ranges import Span
@@ -143,19 +145,18 @@ def audit_of(
         bounds=bounds,
         pos_label=pos_label,
         depth=depth,
+        single_values=True,
     )
-    names = pl.Series("group", data.grouping.names)
-    tail = (1 - confidence) / (2 * len(names))  # Bonferroni, which holds however groups overlap.
-    ranges = None
-    if level is not None:
-        found = coverage_findings(data, level, tail)
-    elif calibration:
-        found, ranges = _calibration(data, names, tail)
-    else:
-        sums = data.blocks.sum(by_group)
-        found = _means(data, sums, sums[:, 0], tail)
-    columns = _columns(data, found)
-    frame = pl.DataFrame({"group": names, **columns})[largest_first(columns["violation"])]
+    risk = (1 - confidence) / (2 if data.single_values else 1)  # The rest is for those values.
+    frame, ranges = _tables(data, level, calibration, risk)
+    for grouping, blocks, weights in data.single_values:
+        inputs = structs.replace(data.inputs, grouping=grouping)
+        by_value = replace(data, blocks=blocks, inputs=inputs, group_weights=weights)
+        values, more = _tables(by_value, level, calibration, risk / len(data.single_values))
+        shown = pl.col("group").is_in(far_off(values, grouping, frame, data.grouping))
+        frame = frame.vstack(values.filter(shown))
+        ranges = None if ranges is None or more is None else ranges.vstack(more.filter(shown))
+    frame = frame[largest_first(frame["violation"].to_numpy())]
     notes = (*data.notes, *_notes(data, frame))
     return Audit(
         kind,
@@ -168,6 +169,23 @@ def audit_of(
         ranges,
         notes,
     )
+
+
+def _tables(
+    data: Dataset, level: float | None, calibration: bool, risk: float
+) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+    """By group, and by score range. A true model gets any flag with a chance of `risk` at most."""
+    names = pl.Series("group", data.grouping.names)
+    tail = risk / (2 * len(names))  # Bonferroni, which holds however groups overlap.
+    ranges = None
+    if level is not None:
+        found = coverage_findings(data, level, tail)
+    elif calibration:
+        found, ranges = _calibration(data, names, tail)
+    else:
+        sums = data.blocks.sum(by_group)
+        found = _means(data, sums, sums[:, 0], tail)
+    return pl.DataFrame({"group": names, **_columns(data, found)}), ranges
 
 
 def _kind(quantile: Any, coverage: Any, calibration: bool) -> tuple[Kind, float | None]:

@@ -13,6 +13,7 @@ from concilia.engine.kernels import Floats, floats
 from concilia.errors import DataWarning, InputError, listing
 from concilia.groups.factors import factorize
 from concilia.inputs.refusals import check_finite, check_not_classes, check_scores
+from concilia.inputs.rounding import clipped, needs_clipping
 from concilia.inputs.schema import Inputs
 from concilia.inputs.survey import Complements, as_numbers, score_columns
 from concilia.inputs.table import Outputs, Roles, Table
@@ -73,7 +74,9 @@ def replay(
         if checks_scores and fill(block, own) and not (seen.complements and seen.complements.runs):
             return seen
         ranges = Ranges.of(score_columns(block))
-        if not checks_scores and not ranges.outside(
+        if needs_clipping(ranges, inputs.score_bounds):
+            fill(clipped(inputs.score_bounds, block), own)
+        elif not checks_scores and not ranges.outside(
             inputs.score_bounds.low, inputs.score_bounds.high
         ):
             fill(block, own)
@@ -95,7 +98,9 @@ def explain(model: Model[Any], table: Table, row: int) -> pl.DataFrame:
     check_new_rows(table, model.inputs)
     if not (found := table.blocks.sum(pick)):
         raise InputError(f"The input has no row {row}, counting from 0.")
-    return model.explain(prepare(table.roles, model.inputs, found[0])[0])
+    return model.explain(
+        clipped(model.inputs.score_bounds, prepare(table.roles, model.inputs, found[0])[0])
+    )
 
 
 def check_new_rows(table: Table, inputs: Inputs) -> None:
@@ -112,7 +117,7 @@ def compute(roles: Roles, inputs: Inputs, fill: Fill, outputs: int, raw: Block) 
     """The (outputs, rows) array for a block of rows that are known to be valid."""
     out = np.empty((outputs, raw.rows))
     if raw.rows:
-        fill(prepare(roles, inputs, raw)[0], out)
+        fill(clipped(inputs.score_bounds, prepare(roles, inputs, raw)[0]), out)
     return out
 
 
