@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pytest
 
@@ -69,15 +68,6 @@ def test_apply_takes_an_encoding_booleans_for_digits_and_rounded_scores():
     assert notes["notes"] == ["The text was read as cp1250."]
     written = pl.read_csv("out.csv")
     assert (written["city"][0], written["prediction"].n_unique()) == ("Łódź", 1)
-
-
-def test_a_thousand_models_are_reconciled_and_applied():
-    random = np.random.default_rng(0)
-    wide = pl.DataFrame(random.random((60, 1000))).with_columns(y=random.integers(0, 2, 60))
-    wide.write_csv("wide.csv")
-    run("reconcile wide.csv --label y --model column_* --out fit")
-    run("apply fit wide.csv --out out.csv")
-    assert pl.read_csv("out.csv").drop("prediction").equals(wide)
 
 
 def test_patterns_are_left_to_us_on_windows(monkeypatch):

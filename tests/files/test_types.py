@@ -216,6 +216,13 @@ def test_equal_twins_in_pandas_are_one_column():
     assert cc.audit(frame, "y").models == ("p",)
 
 
+@pytest.mark.parametrize("path", WRITERS)
+def test_a_thousand_models_and_a_label_are_read(path):
+    rows = [tuple(range(1, 1002)), tuple(range(2, 1003))]
+    WRITERS[path](pd.DataFrame(rows).add_prefix("p_"), path)
+    assert open_file(path, ["p_*"]).read(["p_*"]).frame.rows() == rows
+
+
 def test_many_unnamed_or_repeated_columns_get_names():
     assert len(set(distinct(["", "x"] * 16_000))) == 32_000
 
