@@ -183,6 +183,11 @@ def test_a_wrong_encoding_is_refused(folder):
     (folder / "in.csv").write_bytes("p,g\n1,a\n1,René\n".encode("cp1252"))
     with pytest.raises(EncodingError, match="line 3 is not text in utf-8"):
         open_file("in.csv", encoding="utf-8")
+    (folder / "mixed.csv").write_bytes(
+        "g\nJosé\n".encode() + "René\nZoë\nOrléans\n".encode("cp1252")
+    )
+    with pytest.raises(EncodingError):
+        open_file("mixed.csv")
     with pytest.raises(InputError, match="no encoding 'base64'"):
         open_file("in.csv", encoding="base64")
 

@@ -118,7 +118,8 @@ class TextFile:
             return
         # On names alone Spanish can pass for Polish, so no other code page is taken on trust.
         guessed, western = words.decode(guess, "replace"), words.decode("cp1252", "replace")
-        if guessed != western:
+        is_partly_utf_8 = not words.decode(errors="ignore").isascii()
+        if guessed != western or is_partly_utf_8:
             raise EncodingError(
                 f"{self.path} is not UTF-8, and its encoding cannot be told for sure. As {guess} "
                 f"it holds {guessed[:60]!r}, and as Windows-1252 {western[:60]!r}. "

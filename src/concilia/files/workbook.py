@@ -86,11 +86,14 @@ def _filled_rows(book: CalamineWorkbook, name: str) -> dict[int, list[Any]]:
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     rows = {}
     for number, row in enumerate(sheet.iter_rows(preserve_errors=True, empty_as_none=True), 1):
-        if row.count(None) < len(row):
-            while row and _is_blank(row[-1]):
-                row.pop()
-            if row:
-                rows[number] = row
+        end = filled = len(row) - row.count(None)
+        while end < len(row) and end - row[:end].count(None) < filled:
+            end *= 2  # One stray cell can make every row 16,384 long.
+        del row[end:]
+        while row and _is_blank(row[-1]):
+            row.pop()
+        if row:
+            rows[number] = row
     return rows
 
 
