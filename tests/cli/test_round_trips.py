@@ -46,7 +46,9 @@ def save(columns, path):
     rows = list(zip(*columns.values(), strict=True))
     suffix = Path(path).suffix
     if suffix == ".parquet":
-        pl.DataFrame(columns).write_parquet(path)
+        pl.DataFrame({name: pl.Series(cells) for name, cells in columns.items()}).write_parquet(
+            path
+        )
     elif suffix == ".jsonl":
         lines = (json.dumps(dict(zip(columns, row, strict=True)), default=str) for row in rows)
         Path(path).write_text("\n".join(lines))
