@@ -57,6 +57,8 @@ def apply_model(
         written = file.extend(out, predict, *roles, drop_bad_rows=drop_bad_rows, limits=limits)
         result |= {"rows": written.rows, "dropped": written.dropped, "columns": written.columns}
         notes += written.notes
+    elif file.guessed_encoding:
+        notes.append(file.guessed_encoding)
     if unseen := [w for w in run.data_warnings() if isinstance(w, UnseenLevelWarning)]:
         columns = [name for warning in unseen for name in warning.columns]
         notes.append(str(UnseenLevelWarning(sum(warning.rows for warning in unseen), columns)))

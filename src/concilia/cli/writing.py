@@ -92,7 +92,7 @@ def _completed(run: Session, source: Input, document: Document, settings: Any) -
         | document.record
         | {"settings": settings, "version": concilia.__version__}
     )
-    advised = [note.replace(IF_CODES, f"{IF_CODES} or name it in --codes") for note in notes]
+    advised = [note.replace(IF_CODES, f"{IF_CODES} or use --codes") for note in notes]
     return replace(document, notes=advised, record=record)
 
 

@@ -19,7 +19,7 @@ from concilia.groups.matching import as_number, is_missing, match_dates, match_w
 from concilia.stats.ranges import Span
 from concilia.stats.ties import rounded
 
-IF_CODES = "If its numbers are codes, store them as text"
+IF_CODES = "If it holds codes, store it as text"
 MOST_GROUPS = 10_000
 _MOST_NUMERIC_LEVELS = 12
 _FEWEST_ROWS_OF_AN_ID = 50
