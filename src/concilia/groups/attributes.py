@@ -91,7 +91,7 @@ class Tally:
             numbers = values[~np.isnan(values) & (by_level > 0)]
             if len(numbers) > _MOST_NUMERIC_LEVELS + 1:  # Zero may be there with both signs.
                 nulls: Counter[Value] = Counter({None: by_level[np.isnan(values)].sum()})
-                whole = bool((numbers == np.round(numbers)).all())
+                whole = numbers[0].is_integer() and bool((numbers == np.round(numbers)).all())
                 kept = numbers if whole and len(numbers) < MOST_GROUPS else None
                 return cls(+nulls, Span.of(numbers), distinct, whole, kept)
         found: Counter[Value] = Counter()

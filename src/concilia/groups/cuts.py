@@ -66,6 +66,7 @@ def _weighted_values(column: int, below: float, block: Block) -> tuple[Floats, F
 
 
 def _spans_above(column: int, cuts: list[float], block: Block) -> tuple[Span, ...]:
-    values, weights = _weighted_values(column, np.inf, block)
-    values = values[weights > 0]
-    return tuple(Span.of(values[values > cut]) for cut in cuts)
+    """Of the least value above each cut."""
+    values = np.asarray(block.attributes[column].values, dtype=np.float64)
+    least = [np.where(values > cut, values, np.inf).min(initial=np.inf) for cut in cuts]
+    return tuple(Span(value, value) for value in least)
