@@ -53,6 +53,7 @@ def _check_within(
         return (values < bounds.low) | (values > bounds.high)
 
     for column in ranges.outside(bounds.low, bounds.high)[:1]:
+        # Scores, which come first, have had their allowance for rounding.
         if first and column not in ranges.outside(bounds.low - 1e-6, bounds.high + 1e-6):
             rule = f"That is only rounding: clip them to {bounds}."
         found = bad_rows(table, first + column, is_outside, "out-of-range", pos_label)
