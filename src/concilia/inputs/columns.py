@@ -1,5 +1,6 @@
 """Find the columns in whatever container the caller passed, without copying them."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import polars as pl
 from concilia.engine.block import Piece
 from concilia.errors import InputError, listing
 from concilia.files.names import suggestion
+from concilia.groups.factors import factorize
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,13 +91,13 @@ def columns_of(value: Any, stem: str) -> Columns:
         return _named(names, [LazyColumn(value, name) for name in names])
     if hasattr(value, "__dask_graph__"):
         return _dask_columns(value, stem)
-    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(value, arrow.RecordBatch):
-        value = arrow.table(value)
-    elif arrow and isinstance(value, arrow.Array):
-        value = arrow.chunked_array([value])
+    if arrow := nw.dependencies.get_pyarrow():
+        value = _from_arrow(arrow, value)
     if nw.dependencies.is_pandas_dataframe(value):
-        vectors = [_pandas_vector(series) for _, series in value.items()]
-        return _named(list(value.columns), vectors, (value.index,))
+        kept = _without_twins(value)
+        return _named(
+            [name for name, _ in kept], [_pandas_vector(s) for _, s in kept], (value.index,)
+        )
     if nw.dependencies.is_pandas_series(value):
         return _alone(value.name, stem, _pandas_vector(value), (value.index,))
     wrapped = nw.from_native(value, allow_series=True, pass_through=True)
@@ -113,9 +115,57 @@ def one_column(value: Any, name: str) -> Columns:
     return columns
 
 
+def is_recoding(one: Columns, other: Columns) -> bool:
+    """Whether `one` may be `other` in other words or on another scale, by their first rows.
+
+    pandas hands a column's name on to what is computed from it, such as a draw from a score.
+    """
+    vectors = one.vectors[0], other.vectors[0]
+    if any(isinstance(vector, LazyColumn) for vector in vectors):
+        return True
+    first, second = (factorize(piece_of(vector, 0, 1000)) for vector in vectors)
+    if len(first.codes) != len(second.codes):
+        return True
+    if isinstance(first.values, list) or isinstance(second.values, list) or len(first.values) <= 2:
+        return np.array_equal(first.codes, second.codes)  # Both are numbered by first appearance.
+    steps = np.diff(first.values[first.codes][np.argsort(second.values[second.codes])])
+    return not ((steps > 0).any() and (steps < 0).any())
+
+
 def piece_of(vector: Any, start: int, stop: int) -> Piece:
     piece = vector[start:stop]
     return piece.to_polars() if isinstance(piece, nw.Series) else piece
+
+
+def _from_arrow(arrow: Any, value: Any) -> Any:
+    """As a table or a chunked array, which narwhals takes, of types that polars keeps."""
+
+    def portable(column: Any) -> Any:
+        kind = column.type
+        if arrow.types.is_dictionary(kind) and arrow.types.is_primitive(kind.value_type):
+            return column.cast(arrow.string())  # Categories are codes, not quantities to cut.
+        return column.cast(arrow.timestamp(kind.unit, "UTC")) if _has_odd_zone(kind) else column
+
+    if isinstance(value, arrow.Table | arrow.RecordBatch):
+        return arrow.table(list(map(portable, value.columns)), names=value.schema.names)
+    if isinstance(value, arrow.Array | arrow.ChunkedArray):
+        return portable(arrow.chunked_array([value]) if isinstance(value, arrow.Array) else value)
+    return value
+
+
+def _has_odd_zone(dtype: Any) -> bool:
+    """polars has no time zones such as +05:30."""
+    return bool(re.search(r"[-+]\d\d:(?!00)", str(getattr(dtype, "tz", ""))))
+
+
+def _without_twins(frame: Any) -> list[tuple[Any, Any]]:
+    """A pandas frame's names and columns, but for any that repeats both."""
+    first: dict[Any, Any] = {}
+    return [
+        (name, series)
+        for name, series in frame.items()
+        if first.setdefault(name, series) is series or not series.equals(first[name])
+    ]
 
 
 def _vector(series: Any) -> Any:
@@ -132,14 +182,16 @@ def _pandas_vector(series: Any) -> Any:
     if isinstance(dtype, np.dtype) or dtype.name.startswith("Sparse"):
         return series.to_numpy()
     if dtype == "category":
-        # Whole numbers that were declared categories are codes, not quantities to cut.
         levels = series.cat.categories
-        levels = levels.astype(str) if levels.dtype.kind in "iu" else levels
+        if levels.dtype.kind in "iuf":  # Categories are codes, not quantities to cut.
+            levels = levels.astype(str).str.removesuffix(".0")
         return np.append(levels.to_numpy(object), [None])[series.cat.codes]
+    if _has_odd_zone(dtype):
+        series = series.dt.tz_convert("UTC")
     in_arrow = getattr(dtype, "storage", "") == "pyarrow"
     if in_arrow or (dtype.kind in "biufM" and nw.dependencies.get_pyarrow()):
         return nw.from_native(series, series_only=True)
-    return series.to_numpy(na_value=np.nan, dtype=float if dtype.kind in "iuf" else object)
+    return series.to_numpy(na_value=np.nan, dtype=float if dtype.kind == "f" else object)
 
 
 def _dask_columns(value: Any, stem: str) -> Columns:
