@@ -13,7 +13,7 @@ from tests import fits
 if __name__ == "__main__":
     folder = Path(__file__).parent / "saved" / f"version-{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
-    rows = pl.DataFrame(fits.columns(20, seed=1)).select(*fits.MODELS, *fits.GROUPS)
+    rows = pl.DataFrame(fits.columns(20, seed=1)).select(*fits.MODELS, "logit", *fits.GROUPS)
     for name in fits.FITS:
         model = fits.fit(name, pl.DataFrame(fits.columns()))
         model.save(folder / f"{name}.json")

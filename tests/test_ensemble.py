@@ -4,7 +4,7 @@ import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification, make_regression
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
@@ -146,3 +146,16 @@ def test_weights_reach_a_pipeline_and_groups_reach_the_splitter():
     model.fit(X, y, sample_weight=weights, cv_groups=people)
     alone = members[1].fit(X, y, logisticregression__sample_weight=weights)
     assert np.array_equal(model.estimators_[1].predict_proba(X), alone.predict_proba(X))
+
+
+def test_the_regressor_takes_a_family_and_an_exposure():
+    random = np.random.default_rng(0)
+    X, years = random.normal(size=(3000, 2)), random.uniform(0.1, 2, 3000)
+    rates = np.exp(X[:, 0] - 2)
+    claims, members = random.poisson(rates * years), [PoissonRegressor(alpha=1e-4), Ridge()]
+    model = cc.ReconciledRegressor(members).fit(X, claims, exposure=years)
+    assert model.reconciler_.family_ == "poisson"
+    assert model.predict(X).min() > 0
+    assert np.median(model.predict(X) / rates) == pytest.approx(1, abs=0.1)
+    model = cc.ReconciledRegressor(members, family="gaussian").fit(X, claims)
+    assert (model.reconciler_.family_, model.predict(X).min() >= 0) == ("gaussian", True)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit, logit
 
 import concilia as cc
 from concilia.consistency.means import iterative
@@ -103,10 +104,10 @@ def test_a_boolean_matrix_gives_any_groups():
 def test_shrunk_repairs_a_biased_intersection_and_names_it():
     random, f, groups = sample(4, 20_000, (4, 7, 5))
     planted = (groups["g0"] == 1) & (groups["g1"] == 2)
-    truth = np.clip(f + 0.15 * planted, 0, 1)
+    truth = expit(logit(f) + 0.7 * planted)
     model = cc.GroupMeanCalibrator()
     predictions = fitted(model, f, random.random(len(f)) < truth, groups)
-    assert np.mean(predictions[planted] - f[planted]) == pytest.approx(0.15, abs=0.04)
+    assert np.mean((predictions - truth)[planted]) == pytest.approx(0, abs=0.04)
     assert np.mean((predictions - truth) ** 2) < np.mean((f - truth) ** 2) / 4
     assert model.corrections_.sort("shift")["group"][-1] == "g0 = 1 and g1 = 2"
 
@@ -114,8 +115,8 @@ def test_shrunk_repairs_a_biased_intersection_and_names_it():
 def test_shrunk_neither_makes_a_probability_certain_nor_ties_two():
     random, f, _ = sample(7, 2_000)
     model = cc.GroupMeanCalibrator().fit(f, random.random(2_000) < f - 0.2)
-    assert (np.diff(model.predict([0, 0.001, 0.01, 0.1, 0.5])) > 0).all()
-    assert model.explain([0.1]).row(-1)[::2] == ("keep inside [0, 1]", pytest.approx(0.002))
+    assert (np.diff([0, *model.predict([0, 0.001, 0.01, 0.1, 0.5, 1]), 1]) > 0).all()
+    assert model.predict([0.1]) == pytest.approx(expit(logit(0.1) + model.corrections_["shift"][0]))
 
 
 def noisy_effects(random, f):
@@ -148,7 +149,9 @@ def test_shrunk_nears_the_exact_solution_when_the_evidence_is_strong():
     random, f, groups = sample(5, 5_000)
     y = 1e4 + f + random.normal(size=(3, 4))[groups["g1"], groups["g2"]] + random.normal(size=5_000)
     exact = least_squares(f, y, indicators(groups), np.ones(5_000))
-    assert fitted(cc.GroupMeanCalibrator(), f, y, groups) == pytest.approx(exact, abs=0.2)
+    assert fitted(cc.GroupMeanCalibrator(family="gaussian"), f, y, groups) == pytest.approx(
+        exact, abs=0.2
+    )
 
 
 def test_only_the_iterative_solver_has_rounds():

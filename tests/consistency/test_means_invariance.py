@@ -25,7 +25,7 @@ def kind(request):
     return KINDS[request.param]
 
 
-@pytest.fixture(params=["binary", "real"])
+@pytest.fixture(params=["binary", "real", "amounts"])
 def case(request):
     """Rows in order of a group column, so that some levels occur in only one block."""
     random = np.random.default_rng(0)
@@ -38,6 +38,8 @@ def case(request):
         if request.param == "real"
         else random.random(ROWS) < truth
     )
+    if request.param == "amounts":
+        y = y * random.gamma(4, 0.25, ROWS)
     return f, y, groups, random.uniform(0.3, 3, ROWS)
 
 
@@ -74,14 +76,26 @@ def test_a_lazy_frame_gives_the_same_model(kind, case):
 @pytest.mark.parametrize(("unit", "origin"), [(1e-9, 0), (1e12, 0), (1.8, 1e5)])
 def test_the_unit_of_the_label_changes_nothing_else(kind, case, unit, origin):
     f, y, groups, weights = case
-    found = predictions(kind(), unit * f + origin, unit * y + origin, groups, weights)
+    found = predictions(
+        kind(family="gaussian"), unit * f + origin, unit * y + origin, groups, weights
+    )
     assert (found - origin) / unit == pytest.approx(predictions(kind(), *case), abs=1e-7)
+
+
+@pytest.mark.parametrize("case", ["amounts"], indirect=True)
+@pytest.mark.parametrize("unit", [1e-9, 1e12])
+def test_the_currency_of_an_amount_changes_nothing_else(kind, case, unit):
+    f, y, groups, weights = case
+    found = predictions(kind(), unit * f, unit * y, groups, weights)
+    assert found / unit == pytest.approx(predictions(kind(), *case), abs=1e-7)
 
 
 @pytest.mark.parametrize("case", ["real"], indirect=True)
 def test_bounds_hold(kind, case):
     f, y, groups, weights = case
-    found = predictions(kind(bounds=(0, np.inf)), f, np.maximum(y - 0.4, 0), groups, weights)
+    found = predictions(
+        kind(family="gaussian", bounds=(0, np.inf)), f, np.maximum(y - 0.4, 0), groups, weights
+    )
     assert found.min() == 0
 
 

@@ -13,6 +13,8 @@ from concilia.inputs.table import bind
 from concilia.model.steps.curves import Axis
 from concilia.solvers.ridge import pair
 from concilia.stats.bounds import Bounds
+from concilia.stats.families import FAMILIES
+from concilia.stats.links import from_link
 
 
 def sample(seed, rows, levels=(2, 3)):
@@ -29,12 +31,13 @@ def rms(differences):
     return np.sqrt(np.mean(differences**2))
 
 
-@pytest.mark.parametrize("reach", [8.0, None], ids=["log loss", "squares"])
-def test_the_sums_by_run_equal_those_of_each_row(reach):
+@pytest.mark.parametrize("family", ["binomial", "poisson", "gaussian"])
+def test_the_sums_by_run_equal_those_of_each_row(family):
     random, f, groups = sample(0, 300)
     y, weights = random.random(300) < f, random.uniform(0.5, 2, 300)
-    axis = Axis(reach, Bounds(), (-1.0, 0.3, 0.5, 0.9))
     data = check(bind(f, y, groups=groups, sample_weight=weights), depth=2)
+    family = FAMILIES[family](Bounds(), 1.0)
+    axis = Axis(family.link, (-1.0, -0.3, 0.5, 0.9))
     (block,) = data.blocks.sum(lambda block: [arrange(axis, block)])
     basis, effects = random.normal(size=(3, 6)), random.normal(0, 0.1, (3, 6))
 
@@ -43,11 +46,14 @@ def test_the_sums_by_run_equal_those_of_each_row(reach):
 
     nudges = 1e-6 * np.eye(3)[:, :, np.newaxis]
     moves = np.array([bent(effects + nudge) - bent(effects - nudge) for nudge in nudges]) / 2e-6
-    p, y, w = axis.read(bent(effects)), block.labels(), block.weights()
-    gain = p * (1 - p) if reach else 1
+    p, y, w = from_link(family.link, bent(effects)), block.labels(), block.weights()
+    gain, losses = {
+        "binomial": lambda: (p * (1 - p), -np.log(np.where(y, p, 1 - p))),
+        "poisson": lambda: (p, p - 1 - y * np.log(p)),
+        "gaussian": lambda: (1, (y - p) ** 2 / 2),
+    }[family.name]()
     by_cell = np.eye(6)[block.cell]
-    sums = CurveLoss(axis, basis, 1.0)(block, effects)
-    losses = -np.log(np.where(y, p, 1 - p)) if reach else (y - p) ** 2 / 2
+    sums = CurveLoss(axis, basis, family)(block, effects)
     assert sums.loss == pytest.approx(w @ losses)
     assert sums.score == pytest.approx(moves * w * (y - p) @ by_cell, rel=1e-5)
     assert sums.observed_noise == pytest.approx((moves * w * (y - p)) ** 2 @ by_cell, rel=1e-5)

@@ -25,7 +25,11 @@ def test_the_methods_are_the_ordinary_reconcilers_on_doubly_robust_scores(block_
     s = study(3000)
     psi, epsilon = scores_of(s), 0.04 * 2 * s.y.std()
     consensus = cc.CateReconciler(trim=0).fit(**s.known)
-    assert_allclose(consensus.predict(s.P), cc.Consensus().fit(s.P, psi).predict(s.P), atol=1e-9)
+    plain = cc.Consensus().fit(s.P, psi).predict(s.P)
+    # The same, but for the little that even a plain effect is drawn to its average.
+    slope, _ = line = np.polyfit(plain, consensus.predict(s.P), 1)
+    assert_allclose(consensus.predict(s.P), np.polyval(line, plain), atol=1e-9)
+    assert 0.99 < slope < 1
     assert consensus.average_effect_.value == pytest.approx(psi.mean())
     margin = consensus.average_effect_.high - psi.mean()
     assert margin == pytest.approx(1.96 * psi.std() / np.sqrt(3000), rel=1e-3)
@@ -217,3 +221,36 @@ def test_a_saved_model_keeps_all_but_the_nuisance_models(tmp_path):
     loaded = cc.load(tmp_path / "model.json")
     assert_array_equal(loaded.predict(S.P), model.predict(S.P))
     assert (loaded.overlap_, loaded.outcome_model) == (model.overlap_, None)
+
+
+def errors_over_runs(runs, effect_of, estimates_of, confounding):
+    """The mean errors of the consensus, of its own average effect, and of the better input."""
+    errors = []
+    for seed in range(runs):
+        random = np.random.default_rng(seed)
+        X = random.normal(size=(3000, 4))
+        chance, effect, P = 1 / (1 + np.exp(-confounding * X[:, 0])), effect_of(X), estimates_of(X)
+        treated, mu0 = random.random(3000) < chance, X[:, 0]
+        y = mu0 + treated * effect + random.standard_t(5, 3000)
+        model = cc.CateReconciler().fit(
+            P, y, treated, propensity=chance, mu0=mu0, mu1=mu0 + P[:, 0]
+        )
+        assert model.certificate_["holds"].all()
+        estimates = model.predict(P), model.average_effect_.value, P[:, 0]
+        errors.append([np.mean((estimate - effect) ** 2) for estimate in estimates])
+    return np.mean(errors, axis=0)
+
+
+@pytest.mark.parametrize("spread", [0.05, 0.1, 0.5])
+def test_a_constant_effect_gets_the_average(spread):
+    ours, constant, _ = errors_over_runs(100, lambda X: 0.3, lambda X: 0.3 + spread * X[:, 1:], 0)
+    assert ours <= 2 * constant
+
+
+@pytest.mark.parametrize(("better", "worse"), [(0.07, 0.5), (0.1, 0.3), (0.2, 0.25)])
+def test_under_confounding_it_stays_near_a_much_better_input(better, worse):
+    def estimates(X):
+        return 0.5 * X[:, [1]] + X[:, [2, 0]] * [better, worse]
+
+    ours, _, best = errors_over_runs(100, lambda X: 0.5 * X[:, 1], estimates, 1)
+    assert ours <= 1.1 * best

@@ -47,7 +47,9 @@ def frame(client):
     return dd.from_map(pd.DataFrame.copy, PARTS)
 
 
-@pytest.mark.parametrize("name", [name for name in fits.FITS if name != "means_iterative"])
+@pytest.mark.parametrize(
+    "name", [name for name in fits.FITS if name not in ("means_iterative", "means_rates")]
+)
 def test_a_cluster_gives_the_answers_of_memory(name, frame):
     predictions = fits.fit(name, frame).predict(frame)
     assert predictions.npartitions == len(PARTS)

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy.stats import norm
-from sklearn.metrics import mean_pinball_loss, mean_squared_error
+from scipy.stats import bernoulli, norm
+from sklearn.metrics import log_loss, mean_pinball_loss, mean_poisson_deviance, mean_squared_error
 
 import concilia as cc
 from concilia.engine.block import Block
@@ -58,8 +58,8 @@ def assert_compares(comparison, losses, reference):
         assert verdict == ("reference" if name == reference else expected)
 
 
-def best_input(labels):
-    return min(MODELS, key=lambda m: mean_squared_error(labels, OLD[m], sample_weight=OLD["w"]))
+def best_input(labels, loss=mean_squared_error):
+    return min(MODELS, key=lambda m: loss(labels, OLD[m], sample_weight=OLD["w"]))
 
 
 def inputs_and_mean():
@@ -73,8 +73,10 @@ def test_the_reconcilers_beside_their_inputs():
         "Consensus": fitted(cc.Consensus(), MODELS, "y", groups=OLD[["region"]]).predict(NEW),
         "Algorithm 1": fitted(cc.Reconciler(), MODELS, "y").predict(NEW),
     }
-    losses = {name: (values - NEW["y"].to_numpy()) ** 2 for name, values in scores.items()}
-    assert_compares(test.comparison, losses, best_input(OLD["y"]))
+    losses = {
+        name: -bernoulli.logpmf(NEW["y"], p.clip(1e-15, 1 - 1e-15)) for name, p in scores.items()
+    }
+    assert_compares(test.comparison, losses, best_input(OLD["y"], log_loss))
     assert test.comparison.tested.name == "Consensus"
     assert test.comparison.sizes.held_out_rows == HELD.sum()
     first, second = test.densities.before.names
@@ -95,6 +97,19 @@ def test_effects_on_doubly_robust_scores():
     scores = inputs_and_mean() | {"Consensus": ours}
     losses = {name: (values - psi[HELD]) ** 2 for name, values in scores.items()}
     assert_compares(study.test.comparison, losses, best_input(psi[~HELD]))
+
+
+def test_the_deviance_of_rates_over_an_exposure():
+    rates = table(["m0"], "claims", exposure=FRAME["years"])
+    test = study_calibrate(rates, cc.GroupMeanCalibrator(), Plan()).test
+    more = {"groups": OLD[["region"]], "exposure": OLD["years"]}
+    after = fitted(cc.GroupMeanCalibrator(), ["m0"], "claims", **more).predict(NEW)
+    observed, weights = NEW["claims"] / NEW["years"], WEIGHTS * NEW["years"]
+    expected = [
+        mean_poisson_deviance(observed, p, sample_weight=weights) for p in (NEW["m0"], after)
+    ]
+    assert [method.loss for method in test.comparison.methods] == pytest.approx(expected)
+    assert test.comparison.tested.verdict == "better"
 
 
 def test_the_pinball_loss():

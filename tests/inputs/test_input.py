@@ -107,7 +107,7 @@ def spoilt(values, value):
         ({"P": np.c_[1 - P["m0"], P["m0"], P["m1"]]}, "'model_1', 'model_2' sum to one"),
         ({"P": np.c_[MATRIX, 2 - MATRIX.sum(axis=1)] / 2}, "'model_3' sum to one"),
         ({"y": np.r_[9, Y[1:]]}, "more than two classes"),
-        ({"y": np.r_[Y[:-1], -1]}, r"1 non-binary value, the first \(-1\) in row 299.*\(-inf, inf"),
+        ({"y": np.r_[Y[:-1], -1]}, r"1 non-binary value, the first \(-1\) in row 299.*gaussian"),
         ({"y": 1e160 * (Y + P["m0"])}, "300 huge values"),
         ({"P": MATRIX.astype(complex)}, "must hold numbers"),
         ({"P": pl.LazyFrame(P)}, "same way"),
@@ -135,12 +135,10 @@ def test_bad_settings_are_named(settings):
         cc.Reconciler(**settings).fit(P, Y)
 
 
-def test_counts_of_rare_events_look_like_classes_until_bounds_are_given():
+def test_counts_of_rare_events_are_not_taken_for_classes():
     counts = np.random.default_rng(0).poisson(P["m0"])
-    with pytest.raises(cc.InputError, match=r"bounds=\(0, inf\)"):
-        cc.Reconciler().fit(P, counts)
-    model = cc.Reconciler(bounds=(0, np.inf)).fit(P, counts)
-    assert model.epsilon_ == pytest.approx(0.4 * counts.std())
+    model = cc.Reconciler().fit(P, counts)
+    assert (model.family_, model.epsilon_) == ("poisson", pytest.approx(0.4 * counts.std()))
 
 
 def test_a_row_without_weight_may_hold_anything():
@@ -166,7 +164,7 @@ def test_real_labels_are_clipped_only_to_given_bounds():
     scores, days = np.array([[9.9, 7.5], [9.9, 1.0], [9.9, 0.0]]), [10, 9.5, 10]
     assert cc.Reconciler(epsilon=2).fit(scores, days).transform(scores).max() > 10
     assert cc.Reconciler(bounds=(0, 10)).fit(scores, days).transform(scores).max() == 10
-    with pytest.raises(cc.InputError, match=r"bounds \[0, 5\]"):
+    with pytest.raises(cc.InputError, match=r"Labels outside \[0, 5\]"):
         cc.Reconciler(bounds=(0, 5)).fit(scores, days)
 
 

@@ -51,7 +51,10 @@ def test_partitioning_and_the_scale_of_weights_change_nothing(name, block_rows):
     whole = audit(f, y, groups, sample_weight=w, **TRUE_MODELS[name][1])
     block_rows(101)
     parts = audit(f, y, groups, sample_weight=w * 1e-7, **TRUE_MODELS[name][1])
-    assert_frame_equal(whole.table, parts.table, rel_tol=1e-8)
+    totals = [
+        name for name in ("actual", "expected") if name in parts.table
+    ]  # In the weights' unit.
+    assert_frame_equal(whole.table, parts.table.with_columns(pl.col(totals) * 1e7), rel_tol=1e-8)
     assert json.loads(json.dumps(whole.to_dict(), allow_nan=False)) == whole.to_dict()
 
 

@@ -2,6 +2,7 @@ import codecs
 import json
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import polars as pl
 import pytest
@@ -9,7 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import concilia as cc
 from concilia.model import storage
+from concilia.model.fitted import Model
 from tests import fits
+from tests.references import by_hand
 
 SAVED = Path(__file__).parents[1] / "saved"
 FRAME, NEW = pl.DataFrame(fits.columns()), pl.DataFrame(fits.columns(200, seed=1))
@@ -47,6 +50,30 @@ def test_files_of_every_released_version_open_whole(path):
     loaded = cc.load(path)
     assert_allclose(loaded.predict(rows).reshape(expected.shape), expected, rtol=1e-12)
     assert "fitted on" in str(loaded)
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("version-*/*.json")), ids=lambda path: path.stem)
+def test_a_row_can_be_scored_by_hand_from_the_file(path, tmp_path):
+    loaded = cc.load(path)
+    loaded.save(tmp_path / "model.json")
+    model = json.loads((tmp_path / "model.json").read_text())["model"]
+    far = NEW[:2].with_columns(pl.col(fits.MODELS) * 1e-3, pl.col("logit") - 9)  # Beyond the fit's.
+    rows = pl.concat([NEW[:30], far])
+    found = [by_hand.score(model, row) for row in rows.iter_rows(named=True)]
+    assert_allclose(found, loaded.predict(rows).reshape(len(rows), -1), rtol=1e-9, atol=1e-12)
+
+
+def test_the_manual_defines_every_field_that_a_file_can_hold():
+    manual = (SAVED.parents[1] / "docs" / "format.md").read_text()
+    kinds = [Model[type(estimator).record_type] for estimator, *_ in fits.FITS.values()]
+    structs = msgspec.json.schema_components(kinds)[1].values()
+    names = {name for struct in structs for name in struct["properties"]}
+    names |= {
+        struct["properties"]["step"]["enum"][0]
+        for struct in structs
+        if "step" in struct["properties"]
+    }
+    assert sorted(name for name in names if f"`{name}`" not in manual) == []
 
 
 def test_each_kind_of_fit_has_a_saved_file():

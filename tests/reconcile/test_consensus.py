@@ -6,12 +6,17 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit, logit
+from sklearn.metrics import log_loss
 
 import concilia as cc
+from concilia.engine.block import Block
 from concilia.engine.kernels import floats
 from concilia.model.fitted import Model
 from concilia.model.steps import Patches
+from concilia.model.steps.base import predictions
 from concilia.reconcile.consensus.products import products
+from concilia.stats.families import FAMILIES
 
 
 def contested(rows=6_000, seed=0):
@@ -28,10 +33,6 @@ def contested(rows=6_000, seed=0):
     wild = np.where(random.random(rows) < 0.15, random.random(rows) < 0.5, wild)
     local = np.where(groups["region"] == "a", local, random.random(rows))
     return {"wild": wild, "local": local, "rough": rough}, y, groups
-
-
-def keep_inside(values, before, doubt=0.1):
-    return np.clip(values, doubt * before, 1 - doubt * (1 - before))
 
 
 @pytest.fixture(scope="module")
@@ -61,20 +62,24 @@ def test_with_ample_rows_the_blend_is_least_squares():
     assert model.patches_.is_empty()
 
 
-def test_the_tables_alone_give_the_predictions(fitted):
-    model, P, y, groups = fitted
-    masks = {"everyone": np.ones(len(y))}
+def test_the_tables_say_what_the_patches_and_corrections_do(fitted):
+    model, P, _, groups = fitted
+    masks = {"everyone": np.ones(len(groups["sex"]))}
     masks |= {f"{k} = {v}": groups[k] == v for k in groups for v in set(groups[k])}
     masks |= {f"{a} and {b}": masks[a] * masks[b] for a in masks for b in masks}
     masks |= {f"all but {name}": 1 - mask for name, mask in masks.items()}
-    total = sum(weight * P[name] for name, weight, _ in model.weights_.rows())
-    blend = keep_inside(total + model.intercept_, total / model.weights_["weight"].sum())
-    patched, rivals, kinds = blend.copy(), P | {"the mean label": y.mean()}, set()
-    challenges = [patch.challenge for patch in model.model_.steps_of(Patches)[0].patches]
-    for patch, challenge in zip(model.patches_.rows(named=True), challenges, strict=True):
-        gap = rivals[patch["towards"]] - blend if patch["towards"] else 1.0
-        if side := challenge.side:
-            gap = side * np.maximum(side * gap - challenge.beyond, 0)
+    limits, (step,) = model.model_.steps[0].limits, model.model_.steps_of(Patches)
+    rivals = {name: P[name].clip(b.low, b.high) for name, b in zip(P, limits, strict=True)}
+    rivals["the mean label"] = step.mean_label
+    before = model.model_.steps[: model.model_.steps.index(step)]
+    blend = logit(
+        predictions(before, Block(start=0, rows=len(masks["everyone"]), raw_scores=[*P.values()]))
+    )
+    patched, kinds = blend.copy(), set()
+    for patch, kept in zip(model.patches_.rows(named=True), step.patches, strict=True):
+        gap = logit(rivals[patch["towards"]]) - blend if patch["towards"] else 1.0
+        if side := kept.challenge.side:
+            gap = side * np.maximum(side * gap - kept.challenge.beyond, 0)
         else:
             gap = gap * masks[patch["rows"]]
         patched += (patch["fraction"] or patch["shift"]) * gap
@@ -83,26 +88,30 @@ def test_the_tables_alone_give_the_predictions(fitted):
     shifts = sum(shift * masks[group] for group, _, shift in model.corrections_.rows())
     assert kinds == {True, False}
     assert len(model.corrections_)
-    patched = keep_inside(patched, blend)
-    expected = keep_inside(patched + shifts, patched, 0.02)
-    np.testing.assert_allclose(model.predict(P, groups), expected, atol=1e-12)
+    np.testing.assert_allclose(model.predict(P, groups), expit(patched + shifts), atol=1e-12)
 
 
 def test_the_certificate_is_what_the_rows_show(fitted):
     model, P, y, groups = fitted
-    claims = model.certificate_.filter(pl.col("claim") == "Brier score at most")
-    np.testing.assert_allclose(claims["measured"], np.mean((model.predict(P, groups) - y) ** 2))
-    np.testing.assert_allclose(claims["bound"], [np.mean((f - y) ** 2) for f in P.values()])
+    claims = model.certificate_.filter(pl.col("claim") == "log loss at most")
+    np.testing.assert_allclose(claims["measured"], log_loss(y, model.predict(P, groups)))
+    np.testing.assert_allclose(
+        claims["bound"][1:], [log_loss(y, P[m]) for m in ("local", "rough")], 1e-6
+    )
+    assert claims["bound"][0] < log_loss(y, P["wild"])  # Its scores of 0 and 1 were moved inside.
+    np.testing.assert_allclose(
+        model.weights_["brier"][1:], [np.mean((P[m] - y) ** 2) for m in ("local", "rough")]
+    )
     assert model.certificate_["holds"].all()
     assert model.certificate_["model"][3:].to_list() == [*P, "the mean label", "a shift"]
 
 
 def test_explain_ends_on_the_prediction(fitted):
     model, P, _, groups = fitted
-    predictions = model.predict(P, groups)
-    for row in [*range(8), predictions.argmin(), predictions.argmax()]:
+    found = model.predict(P, groups)
+    for row in [*range(8), found.argmin(), found.argmax()]:
         steps = model.explain(P, groups, row=int(row))
-        assert steps["change"].sum() == pytest.approx(predictions[row], abs=1e-12)
+        assert steps["change"].sum() == pytest.approx(found[row], abs=1e-12)
 
 
 def test_a_saved_model_is_the_same(fitted, tmp_path):
@@ -148,7 +157,9 @@ def test_a_change_of_unit_changes_nothing_else(unit, origin):
     y = y + np.random.default_rng(1).normal(0, 0.1, len(y))
     expected = cc.Consensus().fit(P, y, groups).predict(P, groups)
     moved = {name: unit * scores + origin for name, scores in P.items()}
-    found = cc.Consensus().fit(moved, unit * y + origin, groups).predict(moved, groups)
+    found = (
+        cc.Consensus(family="gaussian").fit(moved, unit * y + origin, groups).predict(moved, groups)
+    )
     np.testing.assert_allclose((found - origin) / unit, expected, rtol=0, atol=1e-7)
 
 
@@ -178,17 +189,32 @@ def test_weights_say_whose_errors_count():
             max_size=12,
         )
     ),
+    st.sampled_from(["binomial", "poisson", "gaussian"]),
     st.booleans(),
 )
-def test_no_input_is_better_on_tiny_tied_tables(columns, binary):
+def test_the_certificate_holds_on_tiny_tied_tables(columns, family, whole):
     y, *P = np.array(columns)
-    y, P = (y.round() if binary else y), np.transpose(P)
-    model = cc.Consensus().fit(P, y)
-    assert np.mean((model.predict(P) - y) ** 2) <= np.mean((P.T - y) ** 2, axis=1).min() + 1e-12
+    y, P = (y.round() if whole else y), np.transpose(P)
+    model = cc.Consensus(family=family).fit(P, y)
+    found = model.predict(P)
+    claims = model.certificate_.filter(pl.col("claim").str.starts_with("z ").not_())
+    losses = FAMILIES[family].loss.of_rows(found, y)
+    np.testing.assert_allclose(claims["measured"], losses.mean(), atol=1e-7)
     assert (model.weights_["weight"] >= 0).all()
     assert model.certificate_["holds"].all()
-    backwards = cc.Consensus().fit(P[::-1], y[::-1])
-    np.testing.assert_allclose(backwards.predict(P), model.predict(P), rtol=0, atol=1e-7)
+    backwards = cc.Consensus(family=family).fit(P[::-1], y[::-1])
+    np.testing.assert_allclose(backwards.predict(P), found, rtol=0, atol=1e-7)
+
+
+@given(
+    st.integers(0, 10**6), st.integers(10, 60), st.sampled_from(["binomial", "poisson", "gaussian"])
+)
+def test_of_models_that_differ_none_is_better_on_the_fitting_rows(seed, rows, family):
+    random = np.random.default_rng(seed)
+    P, y = random.beta(0.7, 0.7, (rows, 4)), (random.random(rows) < 0.4).astype(float)
+    found = cc.Consensus(family=family).fit(P, y).predict(P)
+    losses = FAMILIES[family].loss.of_rows(np.vstack([found, P.T]), y).mean(axis=1)
+    assert losses[0] <= losses[1:].min() + 1e-7
 
 
 def test_an_exact_model_is_kept_as_it_is():
@@ -197,21 +223,24 @@ def test_an_exact_model_is_kept_as_it_is():
     np.testing.assert_array_equal(cc.Consensus().fit(P, y).predict(P), y)
 
 
-def test_real_values_are_clipped_only_to_given_bounds():
+def test_new_scores_get_the_correction_of_the_nearest_end_and_are_clipped_to_the_bounds():
     random = np.random.default_rng(0)
     P = random.uniform(4, 6, (500, 2))
-    y, far = 5 + 2 * (P.sum(axis=1) - 10), [[9.0, 9.0], [1.0, 1.0]]
-    high, low = cc.Consensus(bounds=(0, 10)).fit(P, y).predict(far)
-    assert 0 <= low < 0.1 < 9.9 < high <= 10
-    np.testing.assert_allclose(cc.Consensus().fit(P, y).predict(far), [21, -11], atol=0.3)
+    y, ends = 2 * (P.sum(axis=1) - 10), np.array([P.max(axis=0), P.min(axis=0)])
+    model = cc.Consensus().fit(P, y)
+    np.testing.assert_allclose(model.predict(ends), [4, -4], atol=0.1)
+    np.testing.assert_allclose(
+        model.predict(ends + np.c_[[3, -3]]), model.predict(ends) + np.array([3, -3])
+    )
+    assert cc.Consensus(bounds=(-5, 5)).fit(P, y).predict(ends + np.c_[[3, -3]]).tolist() == [5, -5]
 
 
 def test_a_stretched_blend_stops_short_of_certainty():
     random = np.random.default_rng(0)
     P = random.uniform(0.2, 0.8, (5_000, 2))
     model = cc.Consensus().fit(P, random.random(5_000) < 4 * P.mean(axis=1) - 1.5)
-    found = model.predict(np.repeat([[0.01], [0.02], [0.98], [0.99]], 2, axis=1))
-    assert model.intercept_ < -0.5
+    found = model.predict(np.repeat([[0.0], [0.01], [0.02], [0.98], [0.99], [1.0]], 2, axis=1))
+    assert model.weights_["weight"].sum() > 3
     assert (np.diff([0, *found, 1]) > 0).all()
 
 
