@@ -172,7 +172,7 @@ def main(data, cache):
         table.drop("ours").to_dicts(),
     )
     means = pl.DataFrame(balanced).group_by("label", maintain_order=True).mean()
-    change = 100 * (pl.col("deviance, ours", "deviance, glum") / pl.col("deviance, flat") - 1)
+    change = (pl.col("deviance, ours", "deviance, glum") / pl.col("deviance, flat") - 1) * 100
     show(
         "A tariff: change in deviance, and imbalance, %",
         means.with_columns(change).drop("deviance, flat").to_dicts(),

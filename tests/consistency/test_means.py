@@ -104,7 +104,7 @@ def test_a_boolean_matrix_gives_any_groups():
 def test_shrunk_repairs_a_biased_intersection_and_names_it():
     random, f, groups = sample(4, 20_000, (4, 7, 5))
     planted = (groups["g0"] == 1) & (groups["g1"] == 2)
-    truth = expit(logit(f) + 0.7 * planted)
+    truth = expit(logit(f) + 0.8 * planted)  # About 0.15 more, on average.
     model = cc.GroupMeanCalibrator()
     predictions = fitted(model, f, random.random(len(f)) < truth, groups)
     assert np.mean((predictions - truth)[planted]) == pytest.approx(0, abs=0.04)

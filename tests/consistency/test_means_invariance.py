@@ -86,7 +86,7 @@ def test_the_unit_of_the_label_changes_nothing_else(kind, case, unit, origin):
 @pytest.mark.parametrize("unit", [1e-9, 1e12])
 def test_the_currency_of_an_amount_changes_nothing_else(kind, case, unit):
     f, y, groups, weights = case
-    found = predictions(kind(), unit * f, unit * y, groups, weights)
+    found = predictions(kind(family="poisson"), unit * f, unit * y, groups, weights)
     assert found / unit == pytest.approx(predictions(kind(), *case), abs=1e-7)
 
 

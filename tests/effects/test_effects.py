@@ -9,6 +9,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import concilia as cc
+from concilia.reconcile.consensus import linear_blend
 from tests.effect_samples import study
 from tests.references import reconcile as naive
 
@@ -20,7 +21,8 @@ def scores_of(s):
     return mu1 - s.mu0 + t * (s.y - mu1) / e - ~t * (s.y - s.mu0) / (1 - e)
 
 
-def test_the_methods_are_the_ordinary_reconcilers_on_doubly_robust_scores(block_rows):
+def test_the_methods_are_the_ordinary_reconcilers_on_doubly_robust_scores(block_rows, monkeypatch):
+    monkeypatch.setattr(linear_blend, "_FOR_EFFECTS", linear_blend._FOR_OUTCOMES)
     block_rows(512)
     s = study(3000)
     psi, epsilon = scores_of(s), 0.04 * 2 * s.y.std()

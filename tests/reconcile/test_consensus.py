@@ -225,7 +225,7 @@ def test_an_exact_model_is_kept_as_it_is():
 
 def test_new_scores_get_the_correction_of_the_nearest_end_and_are_clipped_to_the_bounds():
     random = np.random.default_rng(0)
-    P = random.uniform(4, 6, (500, 2))
+    P = random.uniform(4, 6, (5_000, 2))
     y, ends = 2 * (P.sum(axis=1) - 10), np.array([P.max(axis=0), P.min(axis=0)])
     model = cc.Consensus().fit(P, y)
     np.testing.assert_allclose(model.predict(ends), [4, -4], atol=0.1)

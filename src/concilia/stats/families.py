@@ -22,12 +22,8 @@ FamilyName = Literal["binomial", "poisson", "gaussian"]
 FAMILY_NAMES: tuple[FamilyName, ...] = get_args(FamilyName)
 
 _FACTORS = 16  # This many numbers above 1e-16 have a product that a float can hold.
-_SMALLEST_VARIANCE = (
-    0.05  # Of the mean's: a score near zero may be wrong, and is trusted no further.
-)
-_LARGEST_LOG_RATIO = (
-    150.0  # Of a trial step's prediction to the mean label, so that none overflows.
-)
+_SMALLEST_VARIANCE = 0.05  # Of the mean's: a score near zero may be wrong, so is trusted no more.
+_LARGEST_LOG_RATIO = 150.0  # Of a trial prediction to the mean label, so that none overflows.
 
 
 class Terms(NamedTuple):

@@ -41,9 +41,7 @@ class Patch(Struct, frozen=True):
     amount: float  # The fraction of the gap that is closed; for a shift, the shift.
     share: float  # Of the weight of the fitting rows, that it moves.
     z: float
-    span: Bounds = (
-        Bounds()
-    )  # Of the gaps in the fit. A larger gap counts as that of the nearest end.
+    span: Bounds = Bounds()  # Of the gaps in the fit. A larger one counts as the nearest end.
 
 
 class Patches(Correction, frozen=True, kw_only=True):

@@ -100,7 +100,10 @@ class Errors:
         lines = np.eye(size)
         lines[:-2, :-2] = np.diag(self.slopes)
         lines[:-2, -2], lines[:-2, -1] = self.slopes - 1, -self.slopes * self.products[-1, :-2]
-        return Errors(lines @ self.products @ lines.T, self.mean_label, self.scale)
+        products = lines @ self.products @ lines.T
+        # Rounding must not rank lines that fit exactly.
+        inexact = products.diagonal() > SAME * (lines**2 @ self.products.diagonal())
+        return Errors(products * np.outer(inexact, inexact), self.mean_label, self.scale)
 
     def square(self, terms: Floats) -> float:
         """The mean square of a blend's error, or of a difference of two blends."""

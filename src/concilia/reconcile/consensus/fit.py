@@ -13,7 +13,7 @@ from concilia.engine.kernels import Floats
 from concilia.errors import InputError
 from concilia.inputs.dataset import Dataset
 from concilia.model.fitted import Model
-from concilia.model.steps import AnyStep, Blend, LogPool, Patches, Shifts
+from concilia.model.steps import AnyStep, LogPool, Patches, Shifts
 from concilia.model.steps.limits import clip_to
 from concilia.model.steps.shifts import total_by_cell
 from concilia.reconcile.consensus.challenges import ChallengesLeft
@@ -111,17 +111,10 @@ def _blend_linearly(data: Dataset) -> _Blended:
 
 def _blend_on_the_link(data: Dataset) -> _Blended:
     family, linear, ranges = data.family, LinearBlend.of(data), data.score_ranges
-    terms, may_be_true, slack = linear.mixture()
-    pool = Blend(weights=tuple(terms[:-2].tolist()))
-    mean_of_pool = linear.errors.mean_label + data.scale * terms @ linear.errors.products[-1]
-    fit = fit_log_pool(
-        data,
-        pool,
-        float(np.clip(mean_of_pool, ranges.low.min(), ranges.high.max())),
-        may_be_true,
-        slack > 0,
-    )
-    steps: tuple[AnyStep, ...] = (pool,)
+    mixture = linear.mixture()
+    mean = linear.errors.mean_label + data.scale * mixture.terms @ linear.errors.products[-1]
+    fit = fit_log_pool(data, mixture, float(np.clip(mean, ranges.low.min(), ranges.high.max())))
+    steps: tuple[AnyStep, ...] = (mixture.as_pool(),)
     if fit.blend.intercept or fit.blend.weights[-1] != 1:
         spans = map(
             Bounds.between, *(to_link(family.link, ends) for ends in (ranges.low, ranges.high))

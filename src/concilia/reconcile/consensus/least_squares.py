@@ -16,7 +16,7 @@ from concilia.engine.kernels import Floats
 from concilia.reconcile.consensus.errors import Errors, Mask
 from concilia.stats.ties import TIE
 
-_PEER_Z = 3.0  # A model is a peer while its loss is within this many standard errors of the best.
+_PEER_Z = 2.5  # A model is a peer while its loss is within this many standard errors of the best.
 _PRIOR_SPREAD = 0.25  # How far a weight is expected to lie from the peers' average.
 
 

@@ -11,23 +11,38 @@ import numpy as np
 from concilia.engine.block import Block
 from concilia.engine.kernels import Floats, floats
 from concilia.inputs.dataset import Dataset
+from concilia.model.steps import Blend
 from concilia.reconcile.consensus import least_squares
 from concilia.reconcile.consensus.errors import SAME, Errors
 from concilia.reconcile.consensus.products import Products, products
 from concilia.stats.families import Family
 from concilia.stats.noise import noise_of_sum
 
-_FALSE_ENTRY = 0.03
-_FREE_CHI_SQUARE = 6.0  # Two degrees of freedom exceed this by chance one time in twenty.
 _FALSE_VARIATION = 0.05  # The chance that a constant is taken to vary with some input.
-_UNEQUAL_CHI_SQUARE = 4.0
+_UNEQUAL_CHI_SQUARE = 4.0  # What unequal weights must gain over the average of models that agree.
 _CLOSE = 0.25  # Of the scores' size: peers this near to their average may well be one true model.
+
+
+class _Evidence(NamedTuple):
+    """What it takes to move away from the peers."""
+
+    false_entry: float  # The chance that a useless model is let in.
+    free_chi_square: float  # What an intercept and a free total must gain.
+
+
+_FOR_OUTCOMES = _Evidence(0.03, 6.0)  # Two degrees of freedom exceed 6 one time in twenty.
+# An effect is judged by its own error, which no noise of the labels dilutes. So chance costs more.
+_FOR_EFFECTS = _Evidence(0.01, 9.2)
 
 
 class Solution(NamedTuple):
     terms: Floats
-    may_be_true: bool  # Whether the best models nearly agree, so that changes need more evidence.
+    peers_agree: bool  # Then their average may be true, and changes to it need more evidence.
     slack: float  # The most that the blend's mean square exceeds a model's on these rows.
+
+    def as_pool(self) -> Blend:
+        """The step of a blend whose weights add up to one."""
+        return Blend(weights=tuple(self.terms[:-2].tolist()))
 
 
 @dataclass(frozen=True)
@@ -52,24 +67,30 @@ class LinearBlend:
         if errors.spreads[best] and square:
             tilt = sums.tilt_noise[best] / (sums.pairs[-1, -1] * data.scale**2) ** 2
             observed = expected * rows * tilt / (square * reach)
-        domain, mean = data.family.domain, errors.mean_label
-        to_an_end = min(mean - domain.low, domain.high - mean)
-        size = math.hypot(
-            data.scale * errors.spreads[best] ** 0.5, to_an_end if math.isfinite(to_an_end) else 0
-        )
+        # Under a logarithmic link, a gap is small if it moves the logarithm little.
+        mean, link = errors.mean_label, data.family.link
+        level = {"identity": 0.0, "log": mean, "logit": mean * (1 - mean)}[link]
+        size = math.hypot(data.scale * errors.spreads[best] ** 0.5, level)
         return cls(errors, noise_of_sum(observed, expected), _CLOSE * size)
 
     def mixture(self) -> Solution:
         """The blend whose weights add up to one."""
-        return self._solve(free=False, keep_an_average=True)
+        prior = least_squares.peers_average(self.errors, self.noise)
+        mixed, _ = self._fits(prior, _FOR_OUTCOMES)
+        return self._near_the_average(prior, mixed, np.zeros(len(mixed)))
 
     def stack(self) -> Solution:
         """The same, moved towards the free fit as far as that stands out from the noise."""
-        return self._solve(free=True, keep_an_average=True)
+        prior = least_squares.peers_average(self.errors, self.noise)
+        steady = least_squares.favour_the_steady(prior, self.errors.spreads)
+        return self._near_the_average(prior, *self._fits(steady, _FOR_OUTCOMES))
 
     def stack_or_constant(self) -> Solution:
-        """The stack, drawn to the mean label unless it shows that the labels vary with it."""
-        errors, terms = self.errors, self._solve(free=True, keep_an_average=False).terms
+        """For effects: the stack, drawn to the mean label unless the labels vary with it."""
+        errors = self.errors
+        prior = least_squares.peers_average(errors, self.noise)
+        steady = least_squares.favour_the_steady(prior, errors.spreads)
+        terms = self._no_worse_than_the_best(np.add(*self._fits(steady, _FOR_EFFECTS)), 0.0)
         constant = -np.eye(1, len(terms), len(terms) - 2)[0]
         varying = (terms - constant)[:-1]
         spread, shared = varying @ errors.covariances @ varying, varying @ errors.covariances[-1]
@@ -79,30 +100,37 @@ class LinearBlend:
         share = least_squares.trust(chi_square, by_chance) if self.noise else 1.0
         return Solution(constant + share * (terms - constant), True, by_chance * self.noise)
 
-    def _solve(self, free: bool, keep_an_average: bool) -> Solution:
+    @property
+    def _best_alone(self) -> Floats:
+        return np.eye(1, len(self.errors.products), self.errors.best)[0]
+
+    @property
+    def _exact(self) -> bool:
+        return bool(self.errors.squares[self.errors.best] <= SAME**2)
+
+    def _fits(self, prior: Floats, evidence: _Evidence) -> tuple[Floats, Floats]:
+        """The terms of the mixture, and the step from there towards the free fit."""
         errors, noise = self.errors, self.noise
-        alone = np.eye(1, len(errors.products), errors.best)[0]
-        if errors.squares[errors.best] <= SAME**2:
-            return Solution(alone, True, 0.0)
-        prior = least_squares.peers_average(errors, noise)
-        peers = int(np.count_nonzero(prior))
-        average = np.append((prior > 0) / peers, [0.0, 0.0])
-        agree = (prior > 0) @ errors.distances(average)[:-1] ** 2 <= peers * self.close**2
-        if free:
-            prior = least_squares.favour_the_steady(prior, errors.spreads)
-        members, freed = least_squares.free_fit(errors, prior, noise, _FALSE_ENTRY)
-        terms, slack = least_squares.mixture(errors, prior, noise, members), 0.0
-        if free:
-            by_chance = _FREE_CHI_SQUARE
-            share = least_squares.trust(errors.square(freed - terms) / noise, by_chance)
-            freeing = share * (freed - terms)
-        else:
-            freeing = np.zeros(len(terms))
-        if agree and keep_an_average and peers > 1:
-            share = least_squares.trust(errors.square(terms - average) / noise, _UNEQUAL_CHI_SQUARE)
-            terms, slack = average + share * (terms - average), _UNEQUAL_CHI_SQUARE * noise
-        terms = least_squares.no_worse_than(alone, terms + freeing, errors.products, slack)
-        return Solution(terms, bool(agree), slack)
+        if self._exact:
+            return self._best_alone, np.zeros(len(errors.products))
+        members, freed = least_squares.free_fit(errors, prior, noise, evidence.false_entry)
+        mixed = least_squares.mixture(errors, prior, noise, members)
+        share = least_squares.trust(errors.square(freed - mixed) / noise, evidence.free_chi_square)
+        return mixed, share * (freed - mixed)
+
+    def _near_the_average(self, prior: Floats, mixed: Floats, freeing: Floats) -> Solution:
+        """Peers that nearly agree keep equal weights, unless the labels speak against that."""
+        errors, peers, slack = self.errors, prior > 0, 0.0
+        average = np.append(peers / peers.sum(), [0.0, 0.0])
+        agree = bool(np.mean(errors.distances(average)[:-1][peers] ** 2) <= self.close**2)
+        if agree and peers.sum() > 1 and not self._exact:
+            chi_square = errors.square(mixed - average) / self.noise
+            share = least_squares.trust(chi_square, _UNEQUAL_CHI_SQUARE)
+            mixed, slack = average + share * (mixed - average), _UNEQUAL_CHI_SQUARE * self.noise
+        return Solution(self._no_worse_than_the_best(mixed + freeing, slack), agree, slack)
+
+    def _no_worse_than_the_best(self, terms: Floats, slack: float) -> Floats:
+        return least_squares.no_worse_than(self._best_alone, terms, self.errors.products, slack)
 
 
 def _error_products(family: Family, mean_label: float, scale: float, block: Block) -> Products:

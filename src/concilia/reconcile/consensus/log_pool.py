@@ -20,6 +20,7 @@ from concilia.model.steps import Blend
 from concilia.model.steps.base import predictions, run
 from concilia.reconcile.consensus import least_squares
 from concilia.reconcile.consensus.errors import Errors, Weights
+from concilia.reconcile.consensus.linear_blend import Solution
 from concilia.reconcile.consensus.products import products
 from concilia.stats.families import Family
 from concilia.stats.links import link_of
@@ -27,10 +28,10 @@ from concilia.stats.noise import Dispersion, noise_of_sum
 from concilia.stats.ranges import Span
 from concilia.stats.ties import TIE
 
-_FALSE_ENTRY = 0.1
-_TOTAL_SPREAD = 1.0
+_FALSE_ENTRY = 0.1  # The chance that a useless model is let in.
+_TOTAL_SPREAD = 1.0  # How far the total of the weights is expected to lie from one.
 _BY_CHANCE = 7.0  # In χ²: what freeing the level, the slope and the weights gains on a true pool.
-_BY_CHANCE_OF_UNLIKE_MODELS = 1.5
+_BY_CHANCE_OF_UNLIKE_MODELS = 1.5  # The pool of models that disagree is seldom true.
 _MOST_PASSES = 25
 _NEGLIGIBLE_GAIN = 1e-3  # Of the deviance. What is left after such a step is far smaller again.
 _LARGEST_WORKING_RESIDUAL = 200.0  # Caps the step that a row with next to no curvature asks for.
@@ -66,12 +67,12 @@ class _Point:
     noise: float  # In the loss: twice what fitting one needless coefficient gains.
 
     @classmethod
-    def of(cls, blend: Weights, origin: float, sums: _Sums) -> "_Point":
+    def of(cls, blend: Weights, origin: float, sums: _Sums, least_noise: float = 0.0) -> "_Point":
         observed, expected, curvatures = sums.directions.T
         noises = noise_of_sum(observed, sums.dispersion.factor * expected)
         noise = np.divide(noises, curvatures, out=np.zeros(2), where=curvatures > 0).max()
         errors = Errors.of(sums.products, origin, 1.0)
-        return cls(blend, sums.loss, errors, sums.products[-1, -1], float(noise))
+        return cls(blend, sums.loss, errors, sums.products[-1, -1], max(float(noise), least_noise))
 
     def proposal(self) -> Weights:
         errors, noise = self.errors, self.noise / self.curvature
@@ -107,10 +108,9 @@ class LogPoolFit(NamedTuple):
     slack: float
 
 
-def fit_log_pool(
-    data: Dataset, pool: Blend, mean_of_pool: float, may_be_true: bool, is_average: bool
-) -> LogPoolFit:
-    """On the fitting rows the result is no worse than any model."""
+def fit_log_pool(data: Dataset, mixture: Solution, mean_of_pool: float) -> LogPoolFit:
+    """On the fitting rows the result is no worse than any model, but for its `slack`."""
+    pool = mixture.as_pool()
     family, members = data.family, len(pool.weights) + 1
     origin = link_of(family.link, typical_label(data))
     alone = Weights(np.eye(1, members, members - 1)[0], 0.0)
@@ -129,8 +129,8 @@ def fit_log_pool(
     else:
         here, fitted = _newton_steps(data, here, origin, found.least_loss)
         loss = here.predicted_loss(fitted)
-    by_chance = _BY_CHANCE if may_be_true else _BY_CHANCE_OF_UNLIKE_MODELS
-    slack = by_chance * here.noise / 2 if is_average else 0.0
+    by_chance = _BY_CHANCE if mixture.peers_agree else _BY_CHANCE_OF_UNLIKE_MODELS
+    slack = by_chance * here.noise / 2 if mixture.slack else 0.0
     *input_losses, pool_loss = found.losses
     share = least_squares.trust(2 * (pool_loss - loss) / (here.noise or 1.0), by_chance)
     blend, best = alone.towards(fitted, share), int(np.argmin(input_losses))
@@ -161,6 +161,8 @@ def _newton_steps(
 ) -> tuple[_Point, Weights]:
     """The last point visited, and the blend one step beyond it."""
     proposal = here.proposal()
+    # This keeps a curve through a few rows from passing for exact.
+    least_noise = here.noise * min(1, 3 / data.labels.effective_rows)
     for _ in range(_MOST_PASSES):
         negligible = max(here.noise / 4, _NEGLIGIBLE_GAIN * 2 * (here.loss - least_loss))
         if here.distance(proposal) <= negligible:
@@ -168,8 +170,8 @@ def _newton_steps(
         sums = data.blocks.sum(partial(_newton_sums, data.family, proposal, origin))
         # Shrinking may cost a little loss. More than that is a step that went too far.
         if sums.loss <= max(here.loss, here.predicted_loss(proposal)) + here.noise:
-            here = _Point.of(proposal, origin, sums)
-            proposal = here.proposal() if here.noise else proposal
+            here = _Point.of(proposal, origin, sums, least_noise)
+            proposal = here.proposal()
         else:
             proposal = here.blend.towards(proposal, 0.3)
     return here, here.blend
