@@ -47,6 +47,17 @@ def test_estimator_checks(model):
     assert sum(result["status"] == "passed" for result in results) > 45
 
 
+@pytest.mark.parametrize("classes", [(1, 2), ("no", "yes"), (-1, 0), (False, True)])
+def test_a_class_weight_means_the_same_class_in_the_folds(rows, classes):
+    def probabilities(negative, positive):
+        weighted = LogisticRegression(class_weight={negative: 1, positive: 9})
+        model = cc.ReconciledClassifier([make_pipeline(StandardScaler(), weighted), GaussianNB()])
+        return model.fit(X, np.where(y, positive, negative)).predict_proba(X)
+
+    X, y = rows
+    np.testing.assert_allclose(probabilities(*classes), probabilities(0, 1))
+
+
 def test_members_are_judged_out_of_fold(rows):
     X, y = rows
     model = cc.ReconciledClassifier(classifiers()).fit(X, y)

@@ -124,13 +124,12 @@ class _Reconciled(BaseEstimator):  # type: ignore[misc]
                     check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, cv_groups)
                 )
                 predictions = cross_val_predict(
-                    member,
+                    _Probabilities(member, self.classes_) if is_classifier(self) else member,
                     X,
                     y,
                     cv=folds,
                     n_jobs=self.n_jobs,
                     params=_weighted(member, weights),
-                    method=self._method,
                 )
             scores[name] = self._score(name, member, predictions)
         return scores
@@ -161,6 +160,32 @@ def _rates_and_weights(totals: Floats, weights: Any, exposure: Any) -> tuple[Flo
     blocks = check(table, family="gaussian").blocks.sum(lambda block: [block])
     rates, weights = np.hstack([(block.labels(), block.weights()) for block in blocks])
     return rates, weights
+
+
+class _Probabilities(BaseEstimator):  # type: ignore[misc]
+    """A classifier whose `predict` gives its probability of each of the `classes`.
+
+    Asked for `predict_proba`, `cross_val_predict` recodes the labels as 0 and 1. A setting that
+    names a class, such as `class_weight`, would then mean another class, or none.
+    """
+
+    def __init__(self, member: Any, classes: Any) -> None:
+        self.member = member
+        self.classes = classes
+
+    def fit(self, X: Any, y: Any, **params: Any) -> Self:
+        self.member.fit(X, y, **params)  # It is a clone of this fold's own.
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        # A fold may lack a class.
+        return self.member.predict_proba(X) @ np.equal.outer(self.member.classes_, self.classes)
+
+    def get_metadata_routing(self) -> Any:
+        return self.member.get_metadata_routing()
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self.member)
 
 
 def _weighted(member: Any, weights: Any) -> dict[str, Any]:

@@ -104,7 +104,7 @@ def test_a_perfect_prediction_gets_an_interval_of_almost_no_width():
 def test_too_few_rows_warn_and_still_save_as_json(tmp_path):
     f, y, groups = uneven_spread(8)
     with pytest.warns(cc.DataWarning, match="too small.*at least 9 rows, and it has 8"):
-        model = cc.GroupIntervals().fit(f, y, groups)
+        model = cc.GroupIntervals(bounds=(-np.inf, np.inf)).fit(f, y, groups)
     model.save(tmp_path / "model.json")
     json.loads((tmp_path / "model.json").read_text(), parse_constant=pytest.fail)
     loaded = cc.load(tmp_path / "model.json")

@@ -55,22 +55,23 @@ def rows_of(groups, rows):
     return {name: column[rows] for name, column in groups.items()}
 
 
-@pytest.mark.filterwarnings("ignore:.*did not see")
+@pytest.mark.filterwarnings("ignore:.*did not see", "ignore:The sample is too small")
 @given(awkward_samples())
 def test_the_exact_solver_meets_the_definition_and_the_linear_program(sample):
     f, y, groups, weights, quantile = sample
-    left = y - fitted(f, y, groups, weights, quantile=quantile, solver="exact")
-    members, slack = indicators(groups), 1e-9 * max(1, np.abs(y - left).max())
-    assert np.abs(coverage_errors(left, members, quantile, weights, slack)).max() < 1e-8
+    for bounds in (None, (-np.inf, np.inf)):  # A clip at zero can only lower the loss further.
+        left = y - fitted(f, y, groups, weights, quantile=quantile, solver="exact", bounds=bounds)
+        members, slack = indicators(groups), 1e-9 * max(1, np.abs(y - left).max())
+        assert np.abs(coverage_errors(left, members, quantile, weights, slack)).max() < 1e-8
     best = least_pinball(y - f, members, quantile, weights)
     assert pinball(left, quantile, weights) == pytest.approx(best, rel=1e-7, abs=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore:.*did not see")
+@pytest.mark.filterwarnings("ignore:.*did not see", "ignore:The sample is too small")
 @given(awkward_samples())
 def test_the_iterative_solver_ends_within_its_tolerance(sample):
     f, y, groups, weights, quantile = sample
-    model = cc.GroupQuantileCalibrator(quantile, "iterative", 1e-4).fit(
+    model = cc.GroupQuantileCalibrator(quantile, "iterative", 1e-4, bounds=(-np.inf, np.inf)).fit(
         f, y, groups, sample_weight=weights
     )
     left, members = y - model.predict(f, groups), indicators(groups)
@@ -95,7 +96,7 @@ def test_the_iterative_solver_agrees_with_the_naive_loop():
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_quantile_that_ties_make_unreachable_stops_at_the_label(solver):
-    assert fitted([0.3, 0.3], [0, 1], solver=solver).tolist() == [1, 1]
+    assert fitted([0.3] * 10, [0, 1] * 5, solver=solver).tolist() == [1] * 10
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -218,6 +219,33 @@ def test_saving_and_explaining_replay_the_prediction(solver, tmp_path):
 def test_bad_settings_are_named(settings):
     with pytest.raises(cc.InputError, match=next(iter(settings))):
         fitted([1.0, 2.0], [1.5, 2.5], **settings)
+
+
+@pytest.mark.parametrize("quantile", [0.01, 0.99])
+def test_a_quantile_that_the_rows_cannot_support_warns(quantile):
+    y = np.arange(99.0)
+    assert fitted(np.zeros(99), y, quantile=quantile)[0] == (98 if quantile > 0.5 else 0)
+    with pytest.warns(cc.DataWarning, match="at least 99 rows, and it has 98") as caught:
+        cc.GroupQuantileCalibrator(quantile).fit(np.zeros(98), y[:98])
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_labels_that_are_never_negative_give_no_negative_quantile(solver):
+    f = np.linspace(-1, 5, 200)
+    y = np.maximum(f + np.random.default_rng(0).normal(size=200), 0)
+    assert fitted(f, y, quantile=0.1, solver=solver).min() == 0
+    assert fitted(f, y, quantile=0.1, solver=solver, bounds=(-np.inf, np.inf)).min() < -1
+    assert fitted(f, y - 0.01, quantile=0.1, solver=solver).min() < -1
+
+
+def test_the_exact_solver_refuses_thousands_of_groups_that_the_default_takes():
+    a, b = np.divmod(np.arange(4 * 98**2) % 98**2, 98)
+    groups = {"a": np.char.add("a", a.astype(str)), "b": np.char.add("b", b.astype(str))}
+    f, y = np.zeros(len(a)), np.random.default_rng(0).normal(size=len(a))
+    with pytest.raises(cc.InputError, match="up to 4,000 groups, and these columns make 9,801"):
+        fitted(f, y, groups, solver="exact")
+    assert np.mean(y <= fitted(f, y, groups)) == pytest.approx(0.9, abs=0.005)
 
 
 def test_a_solver_that_runs_out_of_steps_says_so(monkeypatch):

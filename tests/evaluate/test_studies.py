@@ -125,8 +125,12 @@ def test_the_pinball_loss():
 def test_the_interval_score_is_the_two_ends_pinball_losses():
     test = study_calibrate(table(["m0"], "days"), cc.GroupIntervals(0.8), Plan()).test
     y, ends = NEW["days"].to_numpy(), {}
-    for name, groups in [(test.comparison.reference.name, None), ("calibrated", OLD[["region"]])]:
-        ends[name] = fitted(cc.GroupIntervals(0.8), ["m0"], "days", groups=groups).predict(NEW).T
+    errors = (OLD["days"] - OLD["m0"]).abs().to_numpy()
+    level = 0.8 * (1 + (OLD["w"] ** 2).sum() / OLD["w"].sum() ** 2)
+    radius = np.quantile(errors, level, weights=OLD["w"].to_numpy(), method="inverted_cdf")
+    ends["one width for all"] = np.add.outer([-radius, radius], NEW["m0"].to_numpy())
+    model = fitted(cc.GroupIntervals(0.8), ["m0"], "days", groups=OLD[["region"]])
+    ends["calibrated"] = model.predict(NEW).T
     losses = {
         name: sum(
             mean_pinball_loss([y], [end], alpha=level, multioutput="raw_values") / 0.1
@@ -136,5 +140,6 @@ def test_the_interval_score_is_the_two_ends_pinball_losses():
     }
     assert_compares(test.comparison, losses, next(iter(ends)))
     lower, upper = ends["calibrated"]
-    assert test.intervals.coverage == pytest.approx(mean((lower <= y) & (y <= upper)))
+    assert test.intervals.below == pytest.approx(mean(y < lower))
+    assert test.intervals.above == pytest.approx(mean(y > upper))
     assert test.intervals.width == pytest.approx(mean(upper - lower))

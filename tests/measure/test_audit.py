@@ -140,6 +140,16 @@ def test_coverage_that_fails_on_one_group_is_flagged():
     assert found.table["observed"][0] == pytest.approx(np.mean(np.abs(y[wide]) < 1.645))
 
 
+def test_coverage_shows_the_misses_on_each_side():
+    ends = [[0, 1], [3, 2], [-np.inf, 0], [5, np.inf], [-np.inf, np.inf], [1, 2]]
+    y, weights = [-1, 2.5, 1, 4, 1e9, 2], [1, 1, 2, 4, 1, 1]
+    found = audit(ends, y, {"g": list("aaabbb")}, sample_weight=weights, coverage=0.9)
+    table = found.table.sort("group").select("below", "above", "observed").to_numpy()
+    np.testing.assert_allclose(table, [[0.5, 0.2, 0.3], [0.25, 0.5, 0.25], [4 / 6, 0, 2 / 6]])
+    assert "'model_1' is above 'model_2' in 1 of the rows" in found.notes[0]
+    assert "50.0% of the labels lie below their interval and 20.0%" in " ".join(str(found).split())
+
+
 def test_a_tiny_group_is_too_small_to_tell():
     y = np.random.default_rng(6).normal(size=500)
     found = audit(np.zeros(500), y, {"g": ["rare"] * 2 + ["usual"] * 498})
@@ -154,7 +164,7 @@ def test_a_tiny_group_is_too_small_to_tell():
         ([1.0, 2.0], {"quantile": 90}, "quantile must be"),
         ([1.0, 2.0], {"confidence": 95}, "confidence must be"),
         ([1.0, 2.0], {"coverage": 0.9}, "needs two columns"),
-        ([[0, 1], [3, 2]], {"coverage": 0.9}, "above the upper bound .* row 1"),
+        ([[0, 1], [np.nan, 2]], {"coverage": 0.9}, "NaN .* row 1"),
     ],
 )
 def test_bad_input_is_refused(f, settings, message):

@@ -22,6 +22,22 @@ def uneven_spread(rows, seed=0, levels=(2, 3, 5), ratio=3.0):
     return f, f + spread * random.normal(size=rows), groups
 
 
+def amounts(kind, rows, seed=0):
+    """True means f and labels y, whose errors are skewed and, but for "delays", grow with f."""
+    random = np.random.default_rng(seed)
+    f = random.lognormal(3, 0.8, rows)
+    if kind == "wages":
+        return f, f * random.lognormal(-0.18, 0.6, rows)
+    if kind == "spending":
+        return f, f * (random.random(rows) < 0.7) * random.exponential(1 / 0.7, rows)
+    return f - 30, f - 40 + random.exponential(10, rows)
+
+
+def by_fifth(f, values):
+    """The mean of the values in each fifth of the predictions."""
+    return np.array([part.mean() for part in np.array_split(values[np.argsort(f)], 5)])
+
+
 def indicators(groups, depth=2):
     """A (rows, groups) matrix: everyone, each level, and each intersection that has rows."""
     codes = [np.unique(np.asarray(groups[name]), return_inverse=True)[1] for name in groups]

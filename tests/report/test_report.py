@@ -2,6 +2,7 @@ import io
 import shutil
 from pathlib import Path
 
+import matplotlib
 import polars as pl
 import pytest
 from matplotlib.text import Text
@@ -96,3 +97,15 @@ def test_names_stay_text_in_plots_and_notebooks():
     assert any(MODELS[1] in text.get_text() for text in figure.findobj(Text))
     assert "<script>" not in found._repr_html_()
     assert "<script>" in str(found)
+
+
+def test_the_users_matplotlib_settings_change_nothing():
+    model = fits.fit("means", pl.DataFrame(fits.columns()))
+    plain = model._repr_html_()
+    settings = {"text.usetex": True, "axes.facecolor": "black", "font.size": 30, "axes.grid": True}
+    with matplotlib.rc_context(settings | {"savefig.bbox": "tight", "svg.fonttype": "path"}):
+        assert model._repr_html_() == plain
+        figure = model.plot()
+        figure.savefig(io.BytesIO())
+        assert not any(text.get_usetex() for text in figure.findobj(Text))
+        assert matplotlib.rcParams["font.size"] == 30

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from concilia.engine.forks import check_polars_runs
 from concilia.groups.grouping import Grouping
 from concilia.model.fitted import Model
 from concilia.model.steps import Shifts, ShiftsInTurn
@@ -26,6 +27,7 @@ def shift_rounds(model: Model[Any]) -> pl.DataFrame:
 
 def by_group(shifts: Iterable[Shift], grouping: Grouping) -> pl.DataFrame:
     """Each shifted group's share and total shift, those that move the most weight first."""
+    check_polars_runs()
     return (
         _listed(shifts, grouping)
         .group_by("group", "share", maintain_order=True)

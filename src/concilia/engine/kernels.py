@@ -1,14 +1,14 @@
 """How kernels are compiled, and the arrays that they take."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 import polars as pl
-from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
+
+from concilia.engine.compile_cache import enable_cache
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
@@ -33,22 +33,10 @@ def summing_kernel(function: Function) -> Function:
 
 def _compile(function: Function, fastmath: bool | set[str]) -> Function:
     compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
-    # Raised when no folder is writable; each process then compiles for itself.
-    with suppress(RuntimeError):
-        compiled._cache = _CheckedCache(function)
+    enable_cache(compiled, function)
     # Travel to Dask workers by name: a kernel pickled by value would compile again.
     compiled.__reduce_ex__ = lambda protocol: function.__qualname__
     return cast(Function, compiled)
-
-
-class _CheckedCache(FunctionCache):
-    """numba numbers a kernel's cache files as they arrive and trusts them. Two processes that
-    compile it at once, with and without weights say, can leave one's code under the other's name.
-    """
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        found = super().load_overload(sig, target_context)
-        return found if found is not None and found.signature.args == sig else None
 
 
 def floats(values: Any, dtype: Any = np.float64) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from concilia.consistency.curves.calibrator import Multicalibrator
 from concilia.consistency.means.calibrator import GroupMeanCalibrator
 from concilia.consistency.quantiles.calibrator import GroupQuantileCalibrator
-from concilia.consistency.quantiles.intervals import GroupIntervals
+from concilia.consistency.quantiles.intervals import GroupIntervals, one_width_for_all
 from concilia.engine.block import Block
 from concilia.engine.kernels import Floats
 from concilia.errors import DataWarning
@@ -40,10 +40,11 @@ Calibrator = GroupMeanCalibrator | Multicalibrator | GroupQuantileCalibrator | G
 
 @dataclass(frozen=True)
 class IntervalFigures:
-    coverage: float
+    below: float  # The share of the labels.
+    above: float
     width: float
     width_before: float
-    same_as_before: bool  # With one prediction and no groups, the fit is its own reference.
+    same_as_before: bool  # Whether the fit came to one width for all, which is its reference.
 
 
 @dataclass(frozen=True)
@@ -117,26 +118,32 @@ def _test(parts: Parts, estimator: Calibrator, plan: Plan) -> CalibratorTest | N
 
 def _test_intervals(parts: Parts, estimator: GroupIntervals, plan: Plan) -> CalibratorTest | None:
     model, held = refit(estimator, parts.fitting), parts.held_out
-    if not model.steps_of(Interval)[0].finite:
+    (interval,) = model.steps_of(Interval)
+    if not interval.finite:
         return None
-    old: Scores = Block.scores
+    old: Scores = _in_order
     name, from_a_point = " and ".join(held.roles.models), len(held.roles.models) == 1
     if from_a_point:
-        ungrouped = refit(estimator, parts.fitting.without_groups())
-        old, name = outputs_of(held, ungrouped), "one width for all"
+        plain = one_width_for_all(estimator, parts.fitting)
+        old, name = outputs_of(held, plain), "one width for all"
     new, loss = outputs_of(held, model), interval_score(estimator.coverage)
     before, after = (scored_by(held, scores, model.outputs) for scores in (old, new))
-    (width_before, _), (width, coverage) = map(_width_and_coverage, (before, after))
+    (width_before, *_), (width, below, above) = map(_width_and_misses, (before, after))
+    same = from_a_point and not interval.knots and len(interval.log_factors) <= 1
     return CalibratorTest(
         compare(parts, [name, "calibrated"], [old, new], loss, tested=1, reference=0),
         audit_both(before, after, depth=plan.depth, **_level(estimator)),
-        IntervalFigures(coverage, width, width_before, from_a_point and not held.roles.attributes),
+        IntervalFigures(below, above, width, width_before, same),
     )
 
 
-def _width_and_coverage(table: Table) -> list[float]:
+def _in_order(block: Block) -> Floats:
+    return np.sort(block.scores(), axis=0)
+
+
+def _width_and_misses(table: Table) -> list[float]:
     def values(block: Block) -> Floats:
         (lower, upper), labels = block.scores(), block.labels()
-        return np.array([upper - lower, (lower <= labels) & (labels <= upper)])
+        return np.array([upper - lower, labels < lower, labels > upper])
 
     return [estimate.value for estimate in estimates(table.blocks, values)]

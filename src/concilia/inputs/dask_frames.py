@@ -8,6 +8,7 @@ from typing import Any
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.dataframe.dask_expr._expr import are_co_aligned
 from dask.delayed import delayed
 
 from concilia.engine.block import Block
@@ -24,7 +25,10 @@ def dask_table(roles: Roles, columns: Sequence[LazyColumn]) -> Table:
     ]
     if len({part.npartitions for part in parts}) > 1:
         raise InputError("The Dask inputs are partitioned differently. Take them from one frame.")
-    joined = dd.concat(parts, axis=1, ignore_unknown_divisions=True) if parts[1:] else parts[0]
+    # Unlike `dd.concat`, this keeps the result tied to its input, so `assign` shuffles nothing.
+    joined = (
+        dd.map_partitions(_side_by_side, *parts, align_dataframes=False) if parts[1:] else parts[0]
+    )
     frame = joined[[str(key) for key in range(len(columns))]]
     # Optimising may merge partitions, so it comes before they are counted.
     fused = frame.optimize()
@@ -34,7 +38,28 @@ def dask_table(roles: Roles, columns: Sequence[LazyColumn]) -> Table:
         raise InputError(f"The Dask inputs cannot be read side by side: {error}") from error
     cut = delayed(partial(_cut, roles))
     partitions = [cut(*pair) for pair in zip(fused.to_delayed(), starts, strict=False)]
-    return Table(roles, DaskBlocks(partitions), lazy_result=partial(_lazy_outputs, roles, frame))
+
+    def lazy_result(wanted: Outputs) -> Any:
+        _check_one_source(parts)
+        return _lazy_outputs(roles, frame, wanted)
+
+    return Table(roles, DaskBlocks(partitions), lazy_result=lazy_result)
+
+
+def _side_by_side(*partitions: pd.DataFrame) -> pd.DataFrame:
+    if not all(other.index.equals(partitions[0].index) for other in partitions[1:]):
+        raise ValueError("their indexes differ. Take them from one frame.")
+    return pd.concat(partitions, axis=1)
+
+
+def _check_one_source(parts: Sequence[dd.DataFrame]) -> None:
+    """Dask lines up a result of several sources by its index, which each partition may repeat."""
+    divided_alike = parts[0].known_divisions and len({part.divisions for part in parts}) == 1
+    if not (divided_alike or are_co_aligned(*(part.expr for part in parts))):
+        raise InputError(
+            "The Dask inputs come from different frames, so the result could not be lined up with "
+            "either. Take them from one frame, or give both the same sorted index with set_index."
+        )
 
 
 def _cut(roles: Roles, partition: pd.DataFrame, start: int) -> list[Block]:

@@ -8,22 +8,45 @@ import numpy as np
 import polars as pl
 
 from concilia.engine.block import Block, Piece
+from concilia.engine.forks import check_polars_runs
 from concilia.engine.passes import block_rows
 from concilia.engine.streams import StreamBlocks
 from concilia.errors import InputError
 from concilia.inputs.columns import LazyColumn, by_frame
+from concilia.inputs.row_order import unordered_step
 from concilia.inputs.table import Outputs, Roles, Table
 
 
 def stream_table(roles: Roles, columns: Sequence[LazyColumn]) -> Table:
+    check_polars_runs()
+    sources = by_frame(columns)
+    if len(sources) > 1:
+        advice = "Pass one frame, and name its columns for the other arguments"
+        for source, _ in sources:
+            _check_order(source, "the columns of separate arguments", advice)
     parts = [
         frame.select(pl.selectors.by_name(name).alias(key) for key, name in picked)
-        for frame, picked in by_frame(columns)
+        for frame, picked in sources
     ]
     joined = pl.concat(parts, how="horizontal")
     frame = joined.select(map(str, range(len(columns))))
     blocks = StreamBlocks(_Batches(frame, block_rows(len(roles.models))), partial(_load, roles))
-    return Table(roles, blocks, lazy_result=partial(_lazy_outputs, roles, frame))
+
+    def lazy_result(wanted: Outputs) -> pl.LazyFrame:
+        advice = "For predictions, write rows.with_columns(model.to_expr())"
+        _check_order(sources[0][0], "the results with the rows", advice)
+        return _lazy_outputs(roles, frame, wanted)
+
+    return Table(roles, blocks, lazy_result=lazy_result)
+
+
+def _check_order(frame: pl.LazyFrame, what: str, advice: str) -> None:
+    if step := unordered_step(frame):
+        raise InputError(
+            f"After a {step}, a LazyFrame gives its rows in another order each time, so nothing "
+            f"could line up {what}. {advice}. Or give the {step} its maintain_order, sort by a "
+            "unique key, or collect the frame."
+        )
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import os
 import warnings
 from typing import Any
 
+from concilia.engine.forks import check_polars_runs
 from concilia.errors import DataWarning
 from concilia.files.table_file import open_file
 from concilia.inputs.schema import Inputs
@@ -16,6 +17,7 @@ def read_path(
     like: Inputs | None,
 ) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """The frame, and the other arguments with their names spelt as the frame spells them."""
+    check_polars_runs()
     named = {role: value for role, value in single.items() if isinstance(value, str)}
     lists = {role: [v] if isinstance(v, str) else v for role, v in several.items() if _is_names(v)}
     models = list(like.models) if like is not None and like.models_named else []

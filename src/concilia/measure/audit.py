@@ -10,13 +10,14 @@ import polars as pl
 from msgspec import structs
 
 from concilia.engine.block import Block
+from concilia.engine.forks import check_polars_runs
 from concilia.engine.kernels import Floats
 from concilia.errors import InputError
 from concilia.inputs.dataset import Dataset, check
 from concilia.inputs.exposure import has_exposure
 from concilia.inputs.settings import check_number
 from concilia.inputs.table import Table, bind
-from concilia.measure.coverage import coverage_findings
+from concilia.measure.coverage import audit_coverage, with_finite_ends
 from concilia.measure.error_sums import ErrorSums, by_group, by_range
 from concilia.measure.findings import Findings, rounding
 from concilia.measure.margins import binary_interval, real_interval
@@ -41,7 +42,8 @@ class Audit(Result):
     weight), `predicted`, `observed`, `error`, its simultaneous interval from `low` to `high`,
     `violation` (share × error²), `flagged` and `too_small`. For calibration, `ranges` has the same
     columns for each group's score ranges, with `range`, `score_low` and `score_high`. For counts
-    and amounts both also have the `actual` and `expected` totals, and their `ratio`.
+    and amounts both also have the `actual` and `expected` totals, and their `ratio`. For coverage,
+    `below` and `above` are the shares of the labels that the intervals miss on each side.
     """
 
     kind: Kind
@@ -57,6 +59,7 @@ class Audit(Result):
     @property
     def flagged(self) -> list[str]:
         """The names of the flagged groups, the worst first."""
+        check_polars_runs()
         return self.table.filter("flagged")["group"].to_list()
 
     def to_dict(self) -> dict[str, Any]:
@@ -89,7 +92,8 @@ def audit(
 
     - by default E[f − y | g], where with an `exposure` f is a rate and y a total over it;
     - with `quantile=q`, P(y ≤ f | g) − q, and zero if P(y < f | g) ≤ q ≤ P(y ≤ f | g);
-    - with `coverage=c` and two columns in `f`, P(lower ≤ y ≤ upper | g) − c, with ties alike;
+    - with `coverage=c` and two columns in `f`, P(lower ≤ y ≤ upper | g) − c, with ties alike.
+      The ends may be infinite, or in either order;
     - with `calibration=True`, the root mean square of E[f − y | g, range] over score ranges.
 
     The violation is μ(g)·error², which group consistency bounds by α.
@@ -128,6 +132,7 @@ def audit_of(
     pos_label: Any = None,
     bounds: Any = None,
 ) -> Audit:
+    check_polars_runs()
     kind, level = _kind(quantile, coverage, calibration)
     confidence = check_number("confidence", confidence, 0, 1)
     if kind == "coverage" and len(table.roles.models) != 2:
@@ -138,7 +143,7 @@ def audit_of(
     if level is not None and (family != "auto" or has_exposure(table)):
         raise InputError("`family` and `exposure` describe a mean, not a quantile or an interval.")
     data = check(
-        table,
+        table if level is None else with_finite_ends(table),
         models=(2, 2) if kind == "coverage" else (1, 1),
         target="mean" if level is None else "quantile",
         family=family,
@@ -148,16 +153,15 @@ def audit_of(
         single_values=True,
     )
     risk = (1 - confidence) / (2 if data.single_values else 1)  # The rest is for those values.
-    frame, ranges = _tables(data, level, calibration, risk)
+    frame, ranges, notes = _tables(data, level, calibration, risk)
     for grouping, blocks, weights in data.single_values:
         inputs = structs.replace(data.inputs, grouping=grouping)
         by_value = replace(data, blocks=blocks, inputs=inputs, group_weights=weights)
-        values, more = _tables(by_value, level, calibration, risk / len(data.single_values))
+        values, more, _ = _tables(by_value, level, calibration, risk / len(data.single_values))
         shown = pl.col("group").is_in(far_off(values, grouping, frame, data.grouping))
         frame = frame.vstack(values.filter(shown))
         ranges = None if ranges is None or more is None else ranges.vstack(more.filter(shown))
     frame = frame[largest_first(frame["violation"].to_numpy())]
-    notes = (*data.notes, *_notes(data, frame))
     return Audit(
         kind,
         level,
@@ -167,25 +171,25 @@ def audit_of(
         data.rows,
         frame,
         ranges,
-        notes,
+        (*data.notes, *notes, *_notes(data, frame)),
     )
 
 
 def _tables(
     data: Dataset, level: float | None, calibration: bool, risk: float
-) -> tuple[pl.DataFrame, pl.DataFrame | None]:
-    """By group, and by score range. A true model gets any flag with a chance of `risk` at most."""
+) -> tuple[pl.DataFrame, pl.DataFrame | None, list[str]]:
+    """By group, by score range, and notes. A true model is flagged with a chance up to `risk`."""
     names = pl.Series("group", data.grouping.names)
     tail = risk / (2 * len(names))  # Bonferroni, which holds however groups overlap.
-    ranges = None
+    ranges, misses, notes = None, dict[str, Floats](), list[str]()
     if level is not None:
-        found = coverage_findings(data, level, tail)
+        found, misses, notes = audit_coverage(data, level, tail)
     elif calibration:
         found, ranges = _calibration(data, names, tail)
     else:
         sums = data.blocks.sum(by_group)
         found = _means(data, sums, sums[:, 0], tail)
-    return pl.DataFrame({"group": names, **_columns(data, found)}), ranges
+    return pl.DataFrame({"group": names, **_columns(data, found), **misses}), ranges, notes
 
 
 def _kind(quantile: Any, coverage: Any, calibration: bool) -> tuple[Kind, float | None]:

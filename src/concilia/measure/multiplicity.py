@@ -11,6 +11,7 @@ import polars as pl
 from msgspec import structs
 
 from concilia.engine.block import Block
+from concilia.engine.forks import check_polars_runs
 from concilia.engine.kernels import Floats, floats
 from concilia.errors import InputError, listing
 from concilia.groups.grouping import EVERYONE
@@ -120,6 +121,7 @@ def multiplicity_of(
     depth: int = 2,
     bounds: Any = None,
 ) -> Multiplicity:
+    check_polars_runs()
     models = table.roles.models
     base = _position(baseline, models)
     threshold = None if threshold is None else check_number("threshold", threshold)

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import polars as pl
@@ -66,6 +67,14 @@ class Estimator(Result, Generic[Record]):
     def predict(self, P: Any, groups: Any = None) -> Any:
         """Replay the fit on new rows: an array, or a lazy result for a LazyFrame or Dask input."""
         return replay.predict(self.model_, bind(P, groups=groups, like=self.model_.inputs))
+
+    def to_expr(self, columns: Mapping[str, str] | None = None) -> pl.Expr:
+        """`predict` as a polars expression, which stays with its row through joins and sorts.
+
+        It is named "prediction", and is a struct if there are several outputs. It reads the columns
+        that the fit did; `columns` maps any of those names to others.
+        """
+        return replay.expression(self.model_, columns or {})
 
     def explain(self, P: Any, groups: Any = None, *, row: int = 0) -> pl.DataFrame:
         """Each step from one row's input scores to its prediction. The changes add up to it."""

@@ -1,7 +1,7 @@
 """Run a fitted model on new rows, checking them in the same pass."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from concilia.engine.block import Block, is_row_major
+from concilia.engine.forks import check_polars_runs
 from concilia.engine.kernels import Floats, floats
 from concilia.errors import DataWarning, InputError, listing
 from concilia.groups.factors import factorize
@@ -16,7 +17,7 @@ from concilia.inputs.refusals import check_finite, check_not_classes, check_scor
 from concilia.inputs.rounding import clipped, needs_clipping
 from concilia.inputs.schema import Inputs
 from concilia.inputs.survey import Complements, as_numbers, score_columns
-from concilia.inputs.table import Outputs, Roles, Table
+from concilia.inputs.table import PREDICTION, Outputs, Roles, Table, bind
 from concilia.model.fitted import Model
 from concilia.stats.ranges import Ranges
 
@@ -90,11 +91,32 @@ def predict(model: Model[Any], table: Table) -> Any:
     return replay(table, model.inputs, model.fill, model.outputs, checks_scores=model.checks_scores)
 
 
+def expression(model: Model[Any], columns: Mapping[str, str]) -> pl.Expr:
+    """`columns` maps the names that the fit used to those of the frame, where they differ."""
+    names = list(dict.fromkeys([*model.inputs.models, *model.inputs.attributes]))
+    for name in columns.keys() - set(names):
+        raise InputError(f"The fit used no column {name!r}. It used {listing(names)}.")
+    schema = dict.fromkeys(model.outputs, pl.Float64)
+
+    def predictions(batch: pl.Series) -> pl.Series:
+        values = np.empty((0, len(schema)))
+        if len(batch):
+            given = {column.name: column for column in batch.struct.unnest()}
+            values = predict(model, bind(given, like=model.inputs)).reshape(len(batch), -1)
+        frame = pl.DataFrame(list(values.T), schema)
+        return frame.to_struct() if model.outputs != (PREDICTION,) else frame.to_series()
+
+    inputs = pl.struct(pl.selectors.by_name(columns.get(name, name)).alias(name) for name in names)
+    kind = pl.Struct(schema) if model.outputs != (PREDICTION,) else pl.Float64
+    return inputs.map_batches(predictions, kind, is_elementwise=True).alias(PREDICTION)
+
+
 def explain(model: Model[Any], table: Table, row: int) -> pl.DataFrame:
     def pick(block: Block) -> list[Block]:
         place = row - block.start
         return [block.take(np.array([place]))] if 0 <= place < block.rows else []
 
+    check_polars_runs()
     check_new_rows(table, model.inputs)
     if not (found := table.blocks.sum(pick)):
         raise InputError(f"The input has no row {row}, counting from 0.")

@@ -30,6 +30,8 @@ def _inputs(old: Json, target: str) -> Json:
     inputs |= {"models_named": old["named"], "target": target, "score_bounds": old["bounds"]}
     if target == "mean" and old["bounds"] == {"lower": 0, "upper": 1}:
         inputs["family"] = "binomial"
+    if target == "quantile":  # The bounds only clip the output.
+        inputs["score_bounds"] = _OPEN
     if grouping := old["grouping"]:
         attributes, depth = grouping["attributes"], grouping["depth"]
         typed = msgspec.convert(attributes, list[Attribute])

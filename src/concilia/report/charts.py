@@ -3,8 +3,10 @@
 import io
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import zip_longest
+from threading import Lock
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,8 @@ INK, MUTED, RULE = "#1c2430", "#6b7686", "#dfe3e9"
 BEFORE, AFTER = "#c9752b", "#1f6f9f"  # Orange and blue stay apart for colour-blind readers.
 MOST_DOT_ROWS = 8
 _WIDTH = 4.5  # Inches: two fit side by side on paper, and one on a phone.
+_SVG_SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "concilia"}
+_SETTINGS_LOCK = Lock()
 
 
 class Series(NamedTuple):
@@ -122,6 +126,11 @@ def density(
 
 def figure(charts: Sequence[Chart]) -> "Figure":
     """The charts in two columns. It belongs to no window, so it is safe on any thread."""
+    with _own_settings():
+        return _figure(charts)
+
+
+def _figure(charts: Sequence[Chart]) -> "Figure":
     from matplotlib.figure import Figure
     from matplotlib.text import Text
 
@@ -154,19 +163,24 @@ def figure(charts: Sequence[Chart]) -> "Figure":
 
 
 def svg(chart: Chart) -> str:
-    from matplotlib import rc_context
-
     out = io.StringIO()
     nothing = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    with (
-        rc_context({"svg.fonttype": "none", "svg.hashsalt": "concilia"}),
-        warnings.catch_warnings(),
-    ):
+    with _own_settings(), warnings.catch_warnings():
         # The browser draws the letters, so it does not matter which ones matplotlib's font lacks.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure([chart]).savefig(out, format="svg", metadata=nothing)
+        _figure([chart]).savefig(out, format="svg", metadata=nothing)
     # Its prologue has no place inside a page, and its style sheet would apply to all of it.
     return re.sub(r"(?s)^.*?(?=<svg)|<style.*?</style>", "", out.getvalue())
+
+
+@contextmanager
+def _own_settings() -> Iterator[None]:
+    """matplotlib's defaults in place of the user's, which may ask for LaTeX or a dark ground."""
+    from matplotlib import style
+
+    # The settings are global, so two threads must not swap them at once.
+    with _SETTINGS_LOCK, style.context(["default", _SVG_SETTINGS]):
+        yield
 
 
 def _legend(axes: Any, series: Sequence[Series]) -> None:

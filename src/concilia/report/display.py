@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from concilia.engine.forks import check_polars_runs
 from concilia.measure.audit import Audit
 from concilia.measure.multiplicity import Multiplicity
 from concilia.model.estimator import Estimator, Result
@@ -42,6 +43,7 @@ def _is_unfitted(result: Result) -> bool:
 
 
 def _describe(result: Result) -> Document:
+    check_polars_runs()
     if isinstance(result, Audit):
         return measures.describe_audit(result)
     if isinstance(result, Multiplicity):

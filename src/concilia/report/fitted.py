@@ -104,7 +104,19 @@ def _intervals(estimator: GroupIntervals) -> Document:
         estimator.corrections_,
         "The width of an interval is multiplied by its groups' factors.",
     )
-    return _corrections(estimator, "width", factors_section(table, text))
+    section = factors_section(table, text)
+    shape, found = estimator.shape_, []
+    if shape["half_width"].n_unique() > 1:
+        found.append("the width follows the score")
+    if (shape["offset"] != 0).any():
+        found.append("the centre is moved, because the errors lean to one side")
+    more = f" Beside that, {series(found)}." if found else ""
+    document = _corrections(estimator, "width", section, more)
+    if found:
+        text = "Before the groups' factors. Between these scores it runs along straight lines."
+        document.sections.append(Section("The interval at each score", text, table=shape))
+        document.figures["shape"] = shape
+    return document
 
 
 def _corrections(

@@ -42,9 +42,11 @@ def describe_calibrator_test(test: CalibratorTest) -> Account:
     answer = _verdict(comparison, comparison.reference.name)
     if intervals := test.intervals:
         if intervals.same_as_before:
-            answer = "With no groups, everyone gets one width."
+            answer = "The rows called for no more than one width for all."
         answer += (
-            f" The intervals cover {percent(intervals.coverage)}, with a mean width of "
+            f" The intervals cover {percent(1 - intervals.below - intervals.above)}, missing "
+            f"{percent(intervals.below)} below and {percent(intervals.above)} above, with a mean "
+            "width of "
             f"{number(intervals.width)} against {number(intervals.width_before)}."
         )
     groups = _groups(test.audits, comparison.reference.name)

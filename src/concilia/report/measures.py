@@ -137,7 +137,9 @@ def describe_audit(audit: Audit) -> Document:
         curves = {name: (audit, name) for name in [*worst, "everyone"]}
         pictures.append(_reliability_chart("Reliability", curves))
     totals = ["actual", "expected", "ratio"] if audit.family == "poisson" else []
-    shown = table.select("group", "rows", *totals, "error", "low", "high", _status())
+    shown = table.select(
+        "group", "rows", *totals, "error", "low", "high", *_misses(audit), _status()
+    )
     text = (
         f"The error is the {_ERRORS[audit.kind]}. The intervals hold for all groups at once, with "
         f"{audit.confidence * 100:g}% confidence, and a group is flagged if its own excludes zero."
@@ -146,6 +148,8 @@ def describe_audit(audit: Audit) -> Document:
     level = "" if audit.level is None else f" {audit.level:g}"
     title = f"Audit of {series(audit.models)}: {audit.kind}{level}, on {counted(audit.rows, 'row')}"
     findings = [("Does it hold on every group?", audit_finding(audit))]
+    if audit.kind == "coverage":
+        findings.append(("On which side does it miss?", sides_finding(audit)))
     notes = [family_note(audit.family), *audit.notes] if audit.family else [*audit.notes]
     return Document(title, findings, [section], notes, audit.to_dict())
 
@@ -166,6 +170,15 @@ def audit_finding(audit: Audit) -> str:
     )
 
 
+def sides_finding(audit: Audit) -> str:
+    below, above = audit.table.filter(group="everyone").select("below", "above").row(0)
+    return f"{percent(below)} of the labels lie below their interval and {percent(above)} above it."
+
+
+def _misses(audit: Audit) -> list[str]:
+    return ["below", "above"] if audit.kind == "coverage" else []
+
+
 def tested(audit: Audit) -> str:
     small = int(audit.table["too_small"].sum())
     groups = counted(len(audit.table) - small, "group")
@@ -183,7 +196,13 @@ def errors_before_and_after(before: Audit, after: Audit, names: tuple[str, str])
     old = before.table.select(
         "group", "rows", "too_small", "flagged", error_before="error", before=_status()
     )
-    new = after.table.select("group", still="flagged", error_after="error", after=_status())
+    new = after.table.select(
+        "group",
+        still="flagged",
+        error_after="error",
+        **{f"{side}_after": side for side in _misses(after)},
+        after=_status(),
+    )
     table = (
         old.join(new, "group", maintain_order="left")
         .sort(~pl.col("still"), ~pl.col("flagged"), "too_small", maintain_order=True)

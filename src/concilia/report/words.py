@@ -9,7 +9,7 @@ import polars as pl
 
 # Control characters would act on a terminal, and those of direction would reorder a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_SHARES = re.compile(r"share|disagreement|coverage")
+_SHARES = re.compile(r"share|disagreement|coverage|^below|^above")
 _ERRORS = re.compile(r"(change|low|high|error(_\w+)?)$")
 _MIXED = "measured", "bound", "violation"
 

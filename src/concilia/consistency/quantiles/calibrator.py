@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from concilia.consistency.calibrator import GroupCalibrator
 from concilia.consistency.quantiles.iterative import patch_quantiles
+from concilia.consistency.quantiles.labels import check_enough_rows
 from concilia.consistency.quantiles.regression import exact_shifts, shrunk_shifts
 from concilia.consistency.quantiles.residuals import Residuals, with_residuals
 from concilia.consistency.tables import shift_rounds, shift_table
@@ -25,6 +26,10 @@ from concilia.model.steps.shifts import as_shifts
 from concilia.stats.bounds import Bounds
 
 _DIGITS = 8  # Of a round number, counted from the largest shift.
+_IF_TOO_FEW_ROWS = (
+    "The result rests on the most extreme row, and new labels will pass it too often. Fit on more "
+    "rows, or ask for a quantile nearer to 0.5."
+)
 
 
 class QuantileRecord(Struct, frozen=True):
@@ -41,6 +46,8 @@ class GroupQuantileCalibrator(GroupCalibrator[QuantileRecord]):
     Conformal Prediction*, 2023): μ(g)·(P[y ≤ p | g] − q)² ≤ α for every g, where μ is the group's
     share of the weight. With tied labels it is P[y < p | g] ≤ q ≤ P[y ≤ p | g].
 
+    With fewer than q / (1 − q) rows, or (1 − q) / q, the fit gives a `DataWarning`.
+
     Parameters
     ----------
     quantile : q, in (0, 1).
@@ -49,7 +56,8 @@ class GroupQuantileCalibrator(GroupCalibrator[QuantileRecord]):
         worst group until the fitting rows are within `tolerance`, and keeps a `transcript_`.
     tolerance : α, for the iterative solver.
     depth : how many group columns an intersection may combine.
-    bounds : (low, high), the label's range, to clip the predictions to.
+    bounds : (low, high), the label's range, to clip the predictions to. Scores may lie outside it.
+        By default, a fit without a negative label gives no negative prediction.
 
     >>> f, y, groups = [10] * 6, [9, 11, 12, 5, 15, 30], {"sex": ["F", "F", "F", "M", "M", "M"]}
     >>> model = GroupQuantileCalibrator(0.5, solver="exact").fit(f, y, groups=groups)
@@ -79,6 +87,8 @@ class GroupQuantileCalibrator(GroupCalibrator[QuantileRecord]):
         solver = check_choice("solver", self.solver, ("shrunk", "exact", "iterative"))
         tolerance = check_number("tolerance", self.tolerance, 0)
         data = check(table, models=(1, 1), target="quantile", bounds=self.bounds, depth=self.depth)
+        what = f"the {quantile:g} quantile"
+        check_enough_rows(data, max(quantile, 1 - quantile), what, _IF_TOO_FEW_ROWS)
         residuals = Residuals.of(data, data.blocks.map(_less_score), quantile)
         step: Shifts | ShiftsInTurn
         if solver == "iterative":

@@ -14,6 +14,7 @@ from concilia.inputs.dataset import Dataset
 from concilia.solvers.priors import Evidence, ratio, unexplained_variances
 from concilia.solvers.ridge import Design
 
+_MOST_EXACT_GROUPS = 4_000  # About 20 seconds. The time grows with the cube of their number.
 _MOST_EXACT_STEPS = 250
 _MOST_SHRUNK_STEPS = 100
 _STRICTNESS = 0.5  # Half that for means: a missed group costs more here than a needless shift.
@@ -38,6 +39,11 @@ class Shrunk(NamedTuple):
 def exact_shifts(residuals: Residuals) -> Floats:
     """Shifts of least pinball loss, which meet the definition in every group of these rows."""
     weights = residuals.data.group_weights
+    if len(weights) > _MOST_EXACT_GROUPS:
+        raise InputError(
+            f"The exact solver takes up to {_MOST_EXACT_GROUPS:,} groups, and these columns make "
+            f'{len(weights):,}. Use `solver="shrunk"` or "iterative", or a lower `depth`.'
+        )
     design = Design.of(residuals.data.grouping, weights[np.newaxis] > 0)
     path = Path(residuals)
     while path.steps < _MOST_EXACT_STEPS:
