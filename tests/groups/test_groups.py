@@ -70,9 +70,9 @@ def test_ties_at_either_end_still_give_two_levels():
 
 @pytest.mark.parametrize("column", [list, pd.Series, pl.Series, pd.Categorical])
 def test_case_and_outer_spaces_make_no_new_level(column):
-    data = learn({"sex": column(["F", "f ", "F", "M", None, " "])})
+    data = learn({"sex": column(["F", "f ", "F", "M", None, " "] * 4)})
     assert data.grouping.names == ("everyone", "sex = F", "sex = M", "sex is missing")
-    assert data.group_weights.tolist() == [6, 3, 1, 2]
+    assert data.group_weights.tolist() == [24, 12, 4, 8]
     assert data.notes == ("In 'sex', 'F' and 'f ' count as one level.",)
 
 

@@ -17,6 +17,7 @@ from concilia.loading import load
 from concilia.model.estimator import Estimator
 from concilia.model.replay import UnseenLevelWarning
 from concilia.report import terminal
+from concilia.report.small_groups import unnamed
 from concilia.report.words import counted, grid, printable, series
 
 
@@ -50,7 +51,7 @@ def apply_model(
     result: dict[str, Any] = {}
     notes: list[str] = []
     if explain is not None:
-        result["steps"] = estimator.explain(as_fitted(file.row(explain, *roles, limits)))
+        result["steps"] = unnamed(estimator).explain(as_fitted(file.row(explain, *roles, limits)))
     if out is not None:
         run.caught.clear()
         predict = _predictor(run, estimator, as_fitted)

@@ -6,7 +6,7 @@ from itertools import combinations
 from math import comb, prod
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from concilia.engine.block import Block
 from concilia.engine.cells import Cells, Layout
@@ -16,12 +16,15 @@ from concilia.errors import InputError
 from concilia.groups.attributes import MOST_GROUPS, Attribute, Tally, by_value
 from concilia.groups.factors import Factor, multipliers, number_keys
 
+FEWEST_ROWS_TO_NAME = 10  # In what is printed or saved.
+SMALL_GROUP = f"a group of under {FEWEST_ROWS_TO_NAME} rows"
 _MOST_SLOTS = 1 << 24
 
 
-class Group(Struct, frozen=True, gc=False):
+class Group(Struct, frozen=True, gc=False, omit_defaults=True):
     name: str
     where: dict[str, int]  # The level that a member has in each of these attributes.
+    small: bool = False  # Whether it had too few rows in the fit to be named.
 
 
 class Grouping(Struct, frozen=True, dict=True):
@@ -56,6 +59,16 @@ class Grouping(Struct, frozen=True, dict=True):
     def order_of_group(self) -> Ints:
         """How many attributes define each group: 0 for everyone, 2 for an intersection of two."""
         return np.count_nonzero(self.layout.strides, axis=1)[self.term_of_group]
+
+    def discreet(self, note: str) -> str:
+        """A note on a column's values, or a vaguer one if it quotes the level of a small group."""
+        levels = {attribute.name: attribute.levels for attribute in self.attributes}
+        for group in self.groups:
+            if group.small and len(group.where) == 1:
+                ((name, level),) = group.where.items()
+                if repr(name) in note and repr(levels[name][level]) in note:
+                    return f"Check the spelling of the rarest values of {name!r}."
+        return note
 
     def place(self, block: Block) -> tuple[Block, int, list[str]]:
         """The block with its rows in cells, and the rows and attributes with a level not seen."""
@@ -96,16 +109,23 @@ def learn_groups(
     depth = min(depth, len(attributes))
     every = _every_slot(attributes, depth)
 
-    def place_and_weigh(block: Block) -> tuple[Block, Floats]:
+    def place_and_weigh(block: Block) -> tuple[Block, tuple[Floats, Floats]]:
         placed = _place(attributes, every, block)
         stored = placed.replace(cells=placed.cells.without_layout())
-        return stored, placed.sum_by_group(block.weights())
+        weights = rows = placed.sum_by_group(block.weights())
+        if block.raw_weights is not None:
+            rows = placed.sum_by_group(np.sign(block.weights()))
+        return stored, (weights, rows)
 
-    placed, weights = blocks.filter(place_and_weigh)
+    placed, (weights, rows) = blocks.filter(place_and_weigh)
     slots = np.flatnonzero(weights)
     if len(slots) > MOST_GROUPS:
         raise _too_many_groups(attributes, depth)
-    grouping = Grouping(attributes, depth, groups_in_slots(attributes, depth, slots))
+    groups = tuple(
+        structs.replace(group, small=True) if group.where and size < FEWEST_ROWS_TO_NAME else group
+        for group, size in zip(groups_in_slots(attributes, depth, slots), rows[slots], strict=True)
+    )
+    grouping = Grouping(attributes, depth, groups)
     return grouping, placed.map(partial(_with_layout, grouping.layout)), weights[slots]
 
 

@@ -141,7 +141,7 @@ def check(
         binary=outcome.family == "binomial" and roles.label is not None and seen.mostly_binary,
         weighted=roles.weight is not None,
         group_weights=group_weights,
-        notes=notes,
+        notes=tuple(dict.fromkeys(map(grouping.discreet, notes))),
         single_values=by_value,
     )
 

@@ -12,6 +12,7 @@ from concilia.inputs.settings import check_whole
 from concilia.inputs.table import Table, bind
 from concilia.model import replay, storage
 from concilia.model.fitted import Model, Record
+from concilia.model.small_groups import without_unused_small_groups
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -136,4 +137,5 @@ def with_model(estimator: Fittable, model: Model[Any]) -> Fittable:
 def saved_form(estimator: Estimator[Any]) -> storage.Saved:
     # A user's subclass is saved as the class of ours that it extends.
     kind = next(kind for kind in type(estimator).__mro__ if kind.__module__.startswith("concilia."))
-    return storage.Saved(kind.__name__, estimator.get_params(deep=False), estimator.model_)
+    model = without_unused_small_groups(estimator.model_)
+    return storage.Saved(kind.__name__, estimator.get_params(deep=False), model)

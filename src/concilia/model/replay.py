@@ -13,6 +13,7 @@ from concilia.engine.forks import check_polars_runs
 from concilia.engine.kernels import Floats, floats
 from concilia.errors import DataWarning, InputError, listing
 from concilia.groups.factors import factorize
+from concilia.groups.grouping import SMALL_GROUP
 from concilia.inputs.refusals import check_finite, check_not_classes, check_scores
 from concilia.inputs.rounding import clipped, needs_clipping
 from concilia.inputs.schema import Inputs
@@ -44,7 +45,7 @@ class UnseenLevelWarning(DataWarning):
         return (
             f"{self.rows:,} {'row has' if self.rows == 1 else 'rows have'} a group level that the "
             f"fit did not see, in {listing(self.columns)}. Such rows get the corrections of their "
-            "other groups."
+            f"other groups. A saved model also forgets {SMALL_GROUP} that it does not correct."
         )
 
 

@@ -9,12 +9,15 @@ from concilia.model.steps import Shifts
 from concilia.report import charts
 from concilia.report.charts import Series
 from concilia.report.document import Section
+from concilia.report.small_groups import is_unnamed
 from concilia.stats.families import FAMILIES
 from concilia.stats.links import SCALE_NAMES
 
 
 def corrections_section(table: pl.DataFrame, text: str, values: pl.Series, axis: str) -> Section:
-    chart = charts.dots("Corrections", table["group"].to_list(), [Series("", values)], axis)
+    named = ~is_unnamed(table["group"])
+    groups = table["group"].filter(named).to_list()
+    chart = charts.dots("Corrections", groups, [Series("", values.filter(named))], axis)
     return Section("Corrections by group", text, (chart,), table, in_terminal=True)
 
 

@@ -23,6 +23,7 @@ from concilia.report.charts import AFTER, BEFORE, Series
 from concilia.report.corrections import corrections_section, factors_section, shifts_section
 from concilia.report.document import WHAT_CHANGED, Document, Section
 from concilia.report.reconcilers import describe_consensus, describe_matches
+from concilia.report.small_groups import unnamed, without_unnamed
 from concilia.report.words import counted, family_note, number, percent, series
 from concilia.stats.bounds import Bounds
 from concilia.stats.links import SCALE_NAMES
@@ -31,10 +32,11 @@ from concilia.stats.losses import squared_loss
 
 def describe_fit(estimator: Estimator[Any]) -> Document:
     title = f"{estimator!r}, fitted on {series(estimator.models_)}"
-    document, inputs = _describe(estimator), estimator.model_.inputs
+    document, inputs = without_unnamed(_describe(unnamed(estimator))), estimator.model_.inputs
     if inputs.target == "quantile":
         return replace(document, title=title)
-    notes, figures = [family_note(inputs.family)], {"family": inputs.family} | document.figures
+    notes = [family_note(inputs.family), *document.notes]
+    figures = {"family": inputs.family} | document.figures
     if lines := [
         line for step in estimator.model_.steps_of(ToProbabilities) for line in step.lines
     ]:

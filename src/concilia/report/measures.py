@@ -3,11 +3,13 @@
 import numpy as np
 import polars as pl
 
+from concilia.groups.grouping import SMALL_GROUP
 from concilia.measure.audit import FEWEST_ROWS, Audit
 from concilia.measure.multiplicity import Multiplicity
 from concilia.report import charts
 from concilia.report.charts import AFTER, BEFORE, Series
 from concilia.report.document import Chart, Document, Section
+from concilia.report.small_groups import audit_to_show, large_groups, multiplicity_to_show
 from concilia.report.words import counted, family_note, number, percent, series
 
 _ROWS_FOR_A_CURVE = 500
@@ -20,6 +22,7 @@ _ERRORS = {
 
 
 def describe_multiplicity(found: Multiplicity) -> Document:
+    found = multiplicity_to_show(found)
     summary = {
         "ambiguity: mean range of a row's scores": number(found.ambiguity),
         "discrepancy: largest mean gap of a pair": number(found.discrepancy),
@@ -127,13 +130,15 @@ def _most_affected(found: Multiplicity) -> tuple[str, pl.DataFrame]:
     return measure, found.table.filter(large).sort(measure, descending=True, maintain_order=True)
 
 
-def describe_audit(audit: Audit) -> Document:
+def describe_audit(whole: Audit) -> Document:
+    audit = audit_to_show(whole)
     table = audit.table.sort(~pl.col("flagged"), "too_small", maintain_order=True)
     pictures = [
         _errors_chart({"error": audit}, table["group"].head(charts.MOST_DOT_ROWS).to_list())
     ]
     if audit.ranges is not None:
-        worst = table.filter(pl.col("group") != "everyone")["group"].head(1)
+        drawable = pl.col("group").is_in(audit.ranges["group"].implode())
+        worst = table.filter(pl.col("group") != "everyone", drawable)["group"].head(1)
         curves = {name: (audit, name) for name in [*worst, "everyone"]}
         pictures.append(_reliability_chart("Reliability", curves))
     totals = ["actual", "expected", "ratio"] if audit.family == "poisson" else []
@@ -147,7 +152,7 @@ def describe_audit(audit: Audit) -> Document:
     section = Section("Errors by group", text, tuple(pictures), shown, in_terminal=True)
     level = "" if audit.level is None else f" {audit.level:g}"
     title = f"Audit of {series(audit.models)}: {audit.kind}{level}, on {counted(audit.rows, 'row')}"
-    findings = [("Does it hold on every group?", audit_finding(audit))]
+    findings = [("Does it hold on every group?", audit_finding(whole))]
     if audit.kind == "coverage":
         findings.append(("On which side does it miss?", sides_finding(audit)))
     notes = [family_note(audit.family), *audit.notes] if audit.family else [*audit.notes]
@@ -161,9 +166,8 @@ def audit_finding(audit: Audit) -> str:
     if flagged.is_empty():
         return f"Yes, as far as these rows show: no error is beyond chance in {tested(audit)}."
     sign = "-" if audit.kind == "calibration" else "+"
-    worst = [
-        f"{name} ({number(error, sign)})" for name, error in flagged["group", "error"][:3].rows()
-    ]
+    named = large_groups(flagged)["group", "error"][:3]
+    worst = [f"{name} ({number(error, sign)})" for name, error in named.rows()] or [SMALL_GROUP]
     return (
         f"No: the error is beyond chance in {len(flagged):,} of {tested(audit)}. The weightiest, "
         f"by {_ERRORS[audit.kind]}: {series(worst, comma='; ')}."
@@ -193,7 +197,7 @@ def _status() -> pl.Expr:
 
 
 def errors_before_and_after(before: Audit, after: Audit, names: tuple[str, str]) -> Section:
-    old = before.table.select(
+    old = large_groups(before.table).select(
         "group", "rows", "too_small", "flagged", error_before="error", before=_status()
     )
     new = after.table.select(
@@ -244,6 +248,6 @@ def _reliability_chart(title: str, curves: dict[str, tuple[Audit, str]]) -> Char
     drawn = []
     for (name, (audit, group)), colour in zip(curves.items(), (BEFORE, AFTER), strict=False):
         assert audit.ranges is not None
-        ranges = audit.ranges.filter(group=group)
+        ranges = large_groups(audit.ranges.filter(group=group))
         drawn.append((ranges["predicted"], Series(name, ranges["observed"], colour)))
     return charts.lines(title, drawn, ("mean prediction", "mean label"), "diagonal")

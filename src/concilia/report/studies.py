@@ -12,13 +12,14 @@ from concilia.evaluate.reconciling import ReconcilerTest, ReconcileStudy
 from concilia.model.estimator import Estimator
 from concilia.report import fitted, held_out, measures
 from concilia.report.document import Document
+from concilia.report.small_groups import audit_to_show, multiplicity_to_show
 from concilia.report.words import counted, series
 
 _DID_IT_HELP = "Did it help?"
 
 
 def describe_reconcile(study: ReconcileStudy) -> Document:
-    found = study.multiplicity
+    found = multiplicity_to_show(study.multiplicity)
     opening = Document(
         f"Reconciling {series(found.models, 4)} on {counted(found.rows, 'row')}",
         measures.multiplicity_findings(found),
@@ -31,7 +32,7 @@ def describe_reconcile(study: ReconcileStudy) -> Document:
 
 
 def describe_effects(study: EffectsStudy) -> Document:
-    found = study.multiplicity
+    found = multiplicity_to_show(study.multiplicity)
     opening = Document(
         f"Reconciling the effects of {series(found.models, 4)} on {counted(found.rows, 'row')}",
         measures.multiplicity_findings(found, "sign of the effect"),
@@ -53,7 +54,8 @@ def describe_calibrate(study: CalibrateStudy) -> Document:
     if study.audit is not None:
         findings.append(("Did the model hold on every group?", measures.audit_finding(study.audit)))
     title = f"{what} {series(estimator.models_)} on {counted(study.rows, 'row')}"
-    opening = Document(title, findings, [], [*study.notes], record={"rows": study.rows})
+    notes = study.notes if study.audit is None else audit_to_show(study.audit).notes
+    opening = Document(title, findings, [], [*notes], record={"rows": study.rows})
     return _completed(opening, estimator, study.test)
 
 
