@@ -125,7 +125,8 @@ def audit(
 
         columns = {"label": label, "weight": weight, "exposure": exposure}
         how = reading.Options(codes, decimal, encoding, drop_bad_rows, scheduler)
-        source = reading.read(run, file, model, columns, group, how)
+        are_ends = quantile is not None or coverage is not None
+        source = reading.read(run, file, model, columns, group, how, infinite_models=are_ends)
         run.step("Auditing", 0.4)
         settings: dict[str, Any] = {"quantile": quantile, "coverage": coverage, "depth": depth}
         settings |= {"family": family}

@@ -47,6 +47,7 @@ def read(
     groups: Sequence[str] | None,
     how: Options,
     covariates: Sequence[str] | None = None,
+    infinite_models: bool = False,
 ) -> Input:
     """`single` maps the roles of one column each (label, weight, treatment, ...) to typed names."""
     run.step("Reading", 0.02)
@@ -76,6 +77,7 @@ def read(
             codes=codes,
             drop_bad_rows=how.drop_bad_rows,
             limits=limits,
+            may_be_infinite=models if infinite_models else (),
         )
         frame, notes, dropped = reading.frame, reading.notes, reading.dropped
         pick = lambda names: frame.select(pl.selectors.by_name(names))  # noqa: E731

@@ -1,7 +1,7 @@
 """From cells to checked columns, with an account of every row that cannot be used."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -35,6 +35,7 @@ class Cleaner:
     decimals: Mapping[str, str | None]
     drop_bad_rows: bool
     limits: Limits
+    may_be_infinite: Collection[str] = ()
     rows: int = 0
     bad: int = 0
     blank: int = 0
@@ -128,7 +129,8 @@ class Cleaner:
             return values, none
         low, high = self.limits.get(name, (-math.inf, math.inf))
         within = values.is_between(low - 1e-12 * abs(low), high + 1e-12 * abs(high))
-        is_bad = ~(values.is_finite() & within).fill_null(False)
+        is_number = values.is_not_nan() if name in self.may_be_infinite else values.is_finite()
+        is_bad = ~(is_number & within).fill_null(False)
         bad = is_bad.arg_true()
         unread = cells.gather(bad)
         ambiguous = bad.filter(numbers.is_ambiguous(unread))

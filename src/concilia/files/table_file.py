@@ -117,10 +117,12 @@ class TableFile:
         codes: Sequence[str] = (),
         drop_bad_rows: bool = False,
         limits: Limits | None = None,
+        may_be_infinite: Sequence[str] = (),
     ) -> Reading:
         """Read columns, into memory if they fit.
 
-        `numbers` must be finite. `labels` must be filled, and become floats if they are numeric.
+        `numbers` must be finite, but for those that `may_be_infinite`.
+        `labels` must be filled, and become floats if they are numeric.
         `attributes` and `covariates` may hold anything, and become numbers if every filled cell is
         one. Those among the `codes` stay text, as do attributes that the file stores as text. A
         column that is given two roles gets the first.
@@ -134,6 +136,7 @@ class TableFile:
             return in_place
         while True:
             cleaner = self._cleaner(roles, sample, drop_bad_rows, limits)
+            cleaner.may_be_infinite = may_be_infinite
             floats = [n for n in roles if roles[n] is Role.NUMBER and cleaner.decimals[n] == "."]
             batches = cleaner.clean(self._batches(roles, floats))
             try:
