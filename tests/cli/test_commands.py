@@ -208,8 +208,10 @@ def test_intervals_keep_to_the_bounds(no_charts):
     FRAME.with_columns(pl.col("days").abs()).write_csv("scores.csv")
     run("calibrate scores.csv --label days --model m0 --coverage 0.9 --bounds 0 inf --out fit")
     model = cc.load("fit/model.json")
-    assert model.predict(FRAME).min() == 0
-    assert model.explain(FRAME).filter(output="lower").row(-1)[1::2] == ("clip to [0, inf]", 0)
+    lower = model.predict(FRAME)[:, 0]
+    assert lower.min() == 0
+    steps = model.explain(FRAME, row=lower.argmin()).filter(output="lower")
+    assert steps.row(-1)[1::2] == ("clip to [0, inf]", 0)
 
 
 def test_a_rare_outcome_gives_no_false_comfort():

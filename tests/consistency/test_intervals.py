@@ -101,6 +101,7 @@ def test_a_perfect_prediction_gets_an_interval_of_almost_no_width():
     assert np.diff(bounds).max() < 1e-9
 
 
+@pytest.mark.filterwarnings("ignore:.*did not see")
 def test_too_few_rows_warn_and_still_save_as_json(tmp_path):
     f, y, groups = uneven_spread(8)
     with pytest.warns(cc.DataWarning, match="too small.*at least 9 rows, and it has 8"):
