@@ -113,8 +113,12 @@ def main(data, cache):
     cases = cases.with_columns(**behind).with_columns(best=pl.max_horizontal(*RIVALS)).drop("ours")
     show("Log loss of Consensus over each rival's, %", cases.to_dicts())
     summary = [pl.len(), pl.mean(*RIVALS, "mean over rate"), pl.max("best").alias("worst case")]
-    parts = cases.group_by(plain=pl.col("rate") == "as it is", weighted="class weights").agg(summary)
-    show("Averages", [*parts.sort("plain", "weighted").to_dicts(), *cases.select(summary).to_dicts()])
+    parts = cases.group_by(plain=pl.col("rate") == "as it is", weighted="class weights").agg(
+        summary
+    )
+    show(
+        "Averages", [*parts.sort("plain", "weighted").to_dicts(), *cases.select(summary).to_dicts()]
+    )
 
 
 if __name__ == "__main__":

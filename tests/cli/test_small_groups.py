@@ -86,10 +86,21 @@ def test_a_saved_model_names_a_small_group_only_if_it_corrects_it(name, tmp_path
         assert (small in text) == (small in corrected)
 
 
-def test_a_level_stays_if_it_would_be_taken_for_another(tmp_path):
-    codes = {"code": ["01", *["1", "2"] * 100]}
+@pytest.mark.filterwarnings("ignore:.*did not see")
+@pytest.mark.parametrize(
+    ("rare", "usual"),
+    [
+        ("1", ["01", "02"]),
+        ("01", ["1", "2"]),
+        ("y", ["yes", "no"]),
+        ("pending", ["2024-01-31", "2024-02-29"]),
+        ("13/02/2024", ["01/02/2024", "02/01/2024"]),
+        (None, ["a", "b"]),
+    ],
+)
+def test_a_forgotten_level_is_not_taken_for_another(rare, usual, tmp_path):
     y = np.append(0.0, np.tile([5.0, -5.0], 100))
-    model = cc.GroupQuantileCalibrator(0.5, "iterative", 0.01).fit(np.zeros(201), y, codes)
-    model.save(tmp_path / "model.json")
-    new = np.zeros(3), {"code": ["01", "1", "2"]}
+    model = cc.GroupQuantileCalibrator(0.5, "iterative", 0.01)
+    model.fit(np.zeros(201), y, {"code": [rare, *usual * 100]}).save(tmp_path / "model.json")
+    new = np.zeros(3), {"code": [rare, *usual]}
     assert cc.load(tmp_path / "model.json").predict(*new).tolist() == [0, 5, -5]

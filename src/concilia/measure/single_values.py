@@ -3,9 +3,7 @@
 import numpy as np
 import polars as pl
 
-from concilia.groups.grouping import Grouping
-
-_FEWEST_NAMED_ROWS = 10
+from concilia.groups.grouping import FEWEST_ROWS_TO_NAME, Grouping
 
 
 def far_off(
@@ -23,7 +21,7 @@ def far_off(
         if level is not None
     }
     errors = dict(table.filter("flagged")["group", "error"].rows())
-    flagged = values.filter("flagged", pl.col("rows") >= _FEWEST_NAMED_ROWS)
+    flagged = values.filter("flagged", pl.col("rows") >= FEWEST_ROWS_TO_NAME)
     return [
         name
         for name, low, high in flagged["group", "low", "high"].rows()

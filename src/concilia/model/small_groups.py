@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct, structs
 
+from concilia.errors import InputError
 from concilia.groups.attributes import Attribute
 from concilia.groups.factors import factorize
 from concilia.groups.grouping import SMALL_GROUP, Grouping
@@ -56,11 +57,23 @@ def _needed_levels(attribute: Attribute, used: set[int]) -> list[int]:
     if attribute.cuts:
         return sorted(used | set(range(len(attribute.cuts) + 1)))
     unused = sorted(set(range(len(attribute.levels))) - used)
-    if not (used and unused):
+    if not used or _is_found_alike(attribute, sorted(used), unused):
         return sorted(used)
-    values = factorize(np.array([attribute.levels[level] for level in unused], object))
-    found = _with_levels(attribute, sorted(used)).encode(values).take(values.codes)
-    return sorted(used.union(np.compress(found < len(used), unused).tolist()))
+    needed = sorted(used)
+    for level in unused:
+        if not _is_found_alike(attribute, needed, [level]):
+            needed = sorted([*needed, level])
+    return needed
+
+
+def _is_found_alike(attribute: Attribute, kept: list[int], dropped: list[int]) -> bool:
+    """Whether, with only the `kept` levels, those are found and the `dropped` count as unseen."""
+    values = factorize(np.array([attribute.levels[level] for level in kept + dropped], object))
+    try:
+        found = _with_levels(attribute, kept).encode(values).take(values.codes)
+    except InputError:  # As for a word among dates.
+        return False
+    return bool((found == np.minimum(np.arange(len(found)), len(kept))).all())
 
 
 def _with_levels(attribute: Attribute, levels: list[int]) -> Attribute:
