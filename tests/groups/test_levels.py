@@ -64,7 +64,9 @@ def test_notes_name_what_was_cut_and_what_was_not():
     ages = list(range(20, 60)) * 3
     notes = learn({"age": ages, "band": [*map(str, ages[1:]), "90+"]}, depth=1).notes
     assert notes[0].startswith("'age' was cut into 4 ranges.")
-    assert notes[1].startswith("'band' holds '90+' among its numbers")
+    assert notes[1].startswith("'band' holds rare values among its numbers")
+    (note,) = learn({"band": [*map(str, ages), *["90+"] * 10]}).notes
+    assert note.startswith("'band' holds '90+' among its numbers")
 
 
 DAYS = [dt.date(2024, 1, 31), dt.date(2024, 2, 1)]

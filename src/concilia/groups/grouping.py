@@ -1,5 +1,6 @@
 """Groups: everyone, each level of each attribute, and their intersections up to a depth."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import combinations
@@ -19,6 +20,7 @@ from concilia.groups.factors import Factor, multipliers, number_keys
 FEWEST_ROWS_TO_NAME = 10  # In what is printed or saved.
 SMALL_GROUP = f"a group of under {FEWEST_ROWS_TO_NAME} rows"
 _MOST_SLOTS = 1 << 24
+_QUOTED_VALUES = re.compile(r"""['"].*['"]""")
 
 
 class Group(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -61,13 +63,14 @@ class Grouping(Struct, frozen=True, dict=True):
         return np.count_nonzero(self.layout.strides, axis=1)[self.term_of_group]
 
     def discreet(self, note: str) -> str:
-        """A note on a column's values, or a vaguer one if it quotes the level of a small group."""
+        """A note on a column's values, without them if one is the level of a small group."""
         levels = {attribute.name: attribute.levels for attribute in self.attributes}
         for group in self.groups:
             if group.small and len(group.where) == 1:
                 ((name, level),) = group.where.items()
                 if repr(name) in note and repr(levels[name][level]) in note:
-                    return f"Check the spelling of the rarest values of {name!r}."
+                    before, column, after = note.partition(repr(name))
+                    return before + column + _QUOTED_VALUES.sub("rare values", after)
         return note
 
     def place(self, block: Block) -> tuple[Block, int, list[str]]:

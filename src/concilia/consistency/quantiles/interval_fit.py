@@ -9,8 +9,9 @@ from msgspec import structs
 
 from concilia.consistency.quantiles.conformal import GroupFactors
 from concilia.consistency.quantiles.error_histogram import ErrorHistogram, ScoreRanges
+from concilia.consistency.quantiles.lines import Curve
 from concilia.consistency.quantiles.overlap import kept_changes
-from concilia.consistency.quantiles.shape import Curve, Shapes, count_ranges
+from concilia.consistency.quantiles.shape import Shapes, count_ranges
 from concilia.engine.block import Block
 from concilia.engine.kernels import Floats
 from concilia.inputs.dataset import Dataset

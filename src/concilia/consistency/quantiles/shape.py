@@ -1,18 +1,26 @@
 """How an interval's centre and width follow the prediction, judged from the errors' histogram.
 
-A curve is an array over `positions`: the lowest middle, each range's mean, and the highest. Every
-test counts misses, whose noise is binomial however the errors are distributed.
+Every test counts misses, whose noise is binomial however the errors are distributed.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from concilia.consistency.quantiles.error_histogram import ErrorHistogram
+from concilia.consistency.quantiles.lines import (
+    COST_OF_A_KNOT,
+    COST_OF_ANY_CHANGE,
+    Curve,
+    best_curve,
+    binomial_deviance,
+    fit_lines,
+)
 from concilia.engine.kernels import Floats
 from concilia.model.steps.interval import Knot
 from concilia.solvers.ridge import Mask
@@ -21,11 +29,9 @@ from concilia.stats.ties import TIE, smallest_first
 
 _FEWEST_MISSES = 10  # Expected in the whole fit, for any shape to be learnt.
 _MOST_RANGES = 20
-_COST_OF_A_KNOT = 2.0  # In deviance, as in Akaike's criterion.
-_COST_OF_ANY_CHANGE = 6.0  # Beside that of its knots. Chance pays both in about 1 fit of 100.
 _SHARES_BELOW = np.linspace(0.05, 0.95, 19)  # Of the misses.
-_SAVING_FOR_EVEN_TAILS = 1 / 3
-_ERROR_OF_NO_ACCOUNT = 0.025  # In standard deviations of a miss: 0.75 points of coverage at 90%.
+_SAVING_FOR_EVEN_TAILS = 1 / 3  # The part of the narrowest interval's saving that they may use up.
+_NEGLIGIBLE_ERROR = 0.025  # In standard deviations of a miss: 0.75 points of coverage at 90%.
 _LEAST_FACTOR = 1e-4  # The labels of a range may all be equal.
 _LONGEST_STEP = 3.0  # In the logarithm of a factor.
 _NEAR_THE_FLOOR = 0.025  # Of the width: a little more than a bin of the histogram.
@@ -35,16 +41,6 @@ def count_ranges(rows: float, coverage: float) -> int:
     """Zero if the rows are too few to show a shape."""
     misses = rows * min(coverage, 1 - coverage) * (1 + 1e-9)
     return min(int(math.sqrt(misses / 2)), _MOST_RANGES) if misses >= _FEWEST_MISSES else 0
-
-
-@dataclass(frozen=True)
-class Curve:
-    values: Floats
-    parameters: int  # How many numbers were fitted to get it.
-
-    @property
-    def in_ranges(self) -> Floats:
-        return self.values[1:-1]
 
 
 class _Split(NamedTuple):
@@ -105,12 +101,12 @@ class Shapes:
             parameters += max(lower.parameters, upper.parameters)
         return Curve(np.where(np.pad(free, 1, "edge"), centres, floors), parameters)
 
-    def factors(self, offsets: Curve) -> Curve:
+    def factors(self, offsets: Curve, cost: float = COST_OF_ANY_CHANGE) -> Curve:
         """The half-widths around these centres."""
         centres = offsets.in_ranges
         radii = self.errors.radii(centres, self.coverage)
-        return _best(
-            self._factor_fits(radii), lambda fit: self._width_deviance(centres, fit.in_ranges)
+        return best_curve(
+            self._factor_fits(radii), lambda fit: self._width_deviance(centres, fit.in_ranges), cost
         )
 
     # The next three are for errors that are measured from the centre of an interval, in units of
@@ -123,12 +119,8 @@ class Shapes:
     @cached_property
     def misfits(self) -> bool:
         """Whether other half-widths are worth a try."""
-        centres = self.no_offsets.in_ranges
-        best = min(
-            self._width_deviance(centres, fit.in_ranges) + _COST_OF_A_KNOT * fit.parameters
-            for fit in self._factor_fits(self.errors.radii(centres, self.coverage))
-        )
-        return bool(self.deviance > best + self.errors.rows.sum() * _ERROR_OF_NO_ACCOUNT**2)
+        cost = self.errors.rows.sum() * _NEGLIGIBLE_ERROR**2 + COST_OF_A_KNOT
+        return self.factors(self.no_offsets, cost).parameters > 1
 
     def factors_beside_groups(self, factors: Curve, kept: Floats) -> Curve:
         """In place of `factors`. Fitted again, the groups leave the part `kept` of a change."""
@@ -139,15 +131,14 @@ class Shapes:
             return self._width_deviance(centres, np.exp(kept @ np.log(fit.in_ranges / now)))
 
         step = np.linalg.solve(kept, wanted).clip(-_LONGEST_STEP, _LONGEST_STEP)
-        return _best(self._factor_fits(now * np.exp(step)), deviance)
+        return best_curve(self._factor_fits(now * np.exp(step)), deviance)
 
-    def _factor_fits(self, radii: Floats) -> list[Curve]:
+    def _factor_fits(self, radii: Floats) -> Iterator[Curve]:
         radii = np.maximum(radii, _LEAST_FACTOR)
-        _, *lines = self._fits(radii, radii, np.ones(len(radii), bool))
-        constant = Curve(self.one_factor.values * (self.errors.shares @ radii), 1)
+        yield Curve(self.one_factor.values * (self.errors.shares @ radii), 1)
         least = np.pad(radii, 1, "edge") / 4  # A line through the ranges may reach zero at an end.
-        lines = [Curve(np.maximum(fit.values, least), fit.parameters) for fit in lines]
-        return [constant, *lines]
+        for fit in islice(self._fits(radii, radii, np.ones(len(radii), bool)), 1, None):
+            yield Curve(np.maximum(fit.values, least), fit.parameters)
 
     def knots(self, offsets: Curve, factors: Curve) -> tuple[Knot, ...]:
         if not offsets.parameters and factors.parameters == 1:
@@ -166,7 +157,7 @@ class Shapes:
         contrasts = np.array([shares, shares * trend])[: 1 + (len(shares) > 1)]
         noise = contrasts**2 @ ((1 - self.coverage) / self.errors.rows)
         squared_z = (contrasts @ (above - below)) ** 2 / noise
-        return bool(squared_z.max() > _COST_OF_A_KNOT + _COST_OF_ANY_CHANGE)
+        return bool(squared_z.max() > COST_OF_A_KNOT + COST_OF_ANY_CHANGE)
 
     def _most_even_split(self, floors: Floats) -> _Split:
         """Equal tails are wider than the narrowest interval, so they get a part of its saving."""
@@ -195,55 +186,23 @@ class Shapes:
         return self.errors.quantiles(np.array([self.coverage]))[:, 0]
 
     def _fits(self, values: Floats, spreads: Floats, used: Mask) -> Iterator[Curve]:
-        """By least squares over the ranges `used`: a constant, a line, and ever more lines."""
-        middles = self.errors.middles[used]
-        weights = np.sqrt(self.errors.rows[used]) / spreads[used]
-        for count in sorted({min(count, len(middles)) for count in (1, 2, 3, 4, 6, 10, 20)}):
-            knots = middles[np.linspace(0, len(middles) - 1, count).round().astype(int)]
-            basis = _lines_through(knots, self.positions)
-            design = basis[1:-1][used] * weights[:, np.newaxis]
-            yield Curve(basis @ np.linalg.lstsq(design, values[used] * weights)[0], count)
+        return fit_lines(self.positions, values, np.sqrt(self.errors.rows) / spreads, used)
 
     def _end(self, ends: Floats, spreads: Floats, used: Mask) -> Curve:
         """A curve for one end, which leaves about the same share below it in the ranges `used`."""
 
         def deviance(fit: Curve) -> float:
-            return _deviance(self.errors.share_below(fit.in_ranges)[used], self.errors.rows[used])
+            return binomial_deviance(
+                self.errors.share_below(fit.in_ranges)[used], self.errors.rows[used]
+            )
 
-        return _best(self._fits(ends, spreads, used), deviance)
+        return best_curve(self._fits(ends, spreads, used), deviance)
 
     def _width_deviance(self, centres: Floats, radii: Floats) -> float:
         """How far the ranges differ in coverage, at the common factor that the fit would set."""
         errors, factors = self.errors, np.exp(np.linspace(-6, 6, 401))
         overall = errors.shares @ errors.share_within(centres, np.outer(radii, factors))
         factor = np.interp(self.coverage * (1 - TIE), overall, factors)
-        return _deviance(
+        return binomial_deviance(
             errors.share_within(centres, factor * radii[:, np.newaxis])[:, 0], errors.rows
         )
-
-
-def _best(curves: Iterable[Curve], deviance: Callable[[Curve], float]) -> Curve:
-    """The first curve is the constant."""
-    curves = list(curves)
-    costs = np.array([deviance(curve) + _COST_OF_A_KNOT * curve.parameters for curve in curves])
-    costs[1:] += _COST_OF_ANY_CHANGE
-    return curves[smallest_first(costs)[0]]
-
-
-def _lines_through(knots: Floats, points: Floats) -> Floats:
-    """(points, knots): what each knot's value counts for at each point. The outer lines go on."""
-    basis = np.zeros((len(points), len(knots)))
-    if len(knots) == 1:
-        return basis + 1
-    left = np.searchsorted(knots[1:-1], points)
-    along = (points - knots[left]) / np.diff(knots)[left]
-    basis[np.arange(len(points)), left] = 1 - along
-    basis[np.arange(len(points)), left + 1] = along
-    return basis
-
-
-def _deviance(shares: Floats, trials: Floats) -> float:
-    """Binomial, of the shares from their mean."""
-    both = np.clip([shares, 1 - shares], 1e-12, 1)
-    means = np.average(both, axis=1, weights=trials, keepdims=True)
-    return float(2 * (both * np.log(both / means)).sum(axis=0) @ trials)
