@@ -127,8 +127,15 @@ class Row:
     def interval(self, step, _):
         first, last = self.scores[0], self.scores[len(self.scores) - 1]
         half = max(abs(last - first) / 2, step["least_half_width"])
+        centre = middle = (first + last) / 2
+        if knots := step["knots"]:
+            passed = sum(knot["middle"] <= middle for knot in knots)
+            left, right = knots[max(passed - 1, 0)], knots[min(passed, len(knots) - 1)]
+            along = (middle - left["middle"]) / (right["middle"] - left["middle"] or math.inf)
+            centre += half * (left["offset"] + along * (right["offset"] - left["offset"]))
+            half *= left["factor"] + along * (right["factor"] - left["factor"])
         half *= math.exp(total(step["log_factors"], self.groups)) if step["finite"] else math.inf
-        self.results.update(lower=(first + last) / 2 - half, upper=(first + last) / 2 + half)
+        self.results.update(lower=centre - half, upper=centre + half)
 
     def clip(self, step, value):
         return clip(value, step["bounds"])
