@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import polars as pl
@@ -11,6 +12,7 @@ from concilia.inputs.settings import check_whole
 from concilia.inputs.table import Table, bind
 from concilia.model import replay, storage
 from concilia.model.fitted import Model, Record
+from concilia.model.small_groups import without_unused_small_groups
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,6 +68,14 @@ class Estimator(Result, Generic[Record]):
     def predict(self, P: Any, groups: Any = None) -> Any:
         """Replay the fit on new rows: an array, or a lazy result for a LazyFrame or Dask input."""
         return replay.predict(self.model_, bind(P, groups=groups, like=self.model_.inputs))
+
+    def to_expr(self, columns: Mapping[str, str] | None = None) -> pl.Expr:
+        """`predict` as a polars expression, which stays with its row through joins and sorts.
+
+        It is named "prediction", and is a struct if there are several outputs. It reads the columns
+        that the fit did; `columns` maps any of those names to others.
+        """
+        return replay.expression(self.model_, columns or {})
 
     def explain(self, P: Any, groups: Any = None, *, row: int = 0) -> pl.DataFrame:
         """Each step from one row's input scores to its prediction. The changes add up to it."""
@@ -127,4 +137,5 @@ def with_model(estimator: Fittable, model: Model[Any]) -> Fittable:
 def saved_form(estimator: Estimator[Any]) -> storage.Saved:
     # A user's subclass is saved as the class of ours that it extends.
     kind = next(kind for kind in type(estimator).__mro__ if kind.__module__.startswith("concilia."))
-    return storage.Saved(kind.__name__, estimator.get_params(deep=False), estimator.model_)
+    model = without_unused_small_groups(estimator.model_)
+    return storage.Saved(kind.__name__, estimator.get_params(deep=False), model)
