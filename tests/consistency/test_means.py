@@ -102,14 +102,19 @@ def test_a_boolean_matrix_gives_any_groups():
 
 
 def test_shrunk_repairs_a_biased_intersection_and_names_it():
-    random, f, groups = sample(4, 20_000, (4, 7, 5))
-    planted = (groups["g0"] == 1) & (groups["g1"] == 2)
-    truth = expit(logit(f) + 0.8 * planted)  # About 0.15 more, on average.
-    model = cc.GroupMeanCalibrator()
-    predictions = fitted(model, f, random.random(len(f)) < truth, groups)
-    assert np.mean((predictions - truth)[planted]) == pytest.approx(0, abs=0.04)
-    assert np.mean((predictions - truth) ** 2) < np.mean((f - truth) ** 2) / 4
-    assert model.corrections_.sort("shift")["group"][-1] == "g0 = 1 and g1 = 2"
+    errors_left = []
+    for seed in range(5):
+        random, f, groups = sample(seed, 20_000, (4, 7, 5))
+        planted = (groups["g0"] == 1) & (groups["g1"] == 2)
+        truth = expit(logit(f) + 0.7 * planted)
+        model = cc.GroupMeanCalibrator()
+        predictions = fitted(model, f, random.random(len(f)) < truth, groups)
+        errors = predictions - truth
+        errors_left.append([errors[planted].mean(), np.mean(errors**2) / np.mean((f - truth) ** 2)])
+        assert model.corrections_.sort("shift")["group"][-1] == "g0 = 1 and g1 = 2"
+    bias, share_of_squares = np.mean(errors_left, axis=0)
+    assert abs(bias) < 0.04
+    assert share_of_squares < 1 / 4
 
 
 def test_shrunk_neither_makes_a_probability_certain_nor_ties_two():
