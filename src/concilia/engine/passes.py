@@ -84,7 +84,9 @@ class LocalBlocks(Blocks):
 
 def block_rows(models: int) -> int:
     """Rows to a block: fewer when there are many models. Never depends on the threads."""
-    return max(1, BLOCK_ROWS // 64, min(BLOCK_ROWS, 3 * BLOCK_ROWS // max(models, 1)))
+    # Work on many models copies all their scores more than once, and those should stay in cache.
+    scores = 3 * BLOCK_ROWS // (2 if models > 6 else 1)
+    return max(1, BLOCK_ROWS // 64, min(BLOCK_ROWS, scores // max(models, 1)))
 
 
 def merge_small(blocks: Iterable[Block]) -> Iterator[Block]:

@@ -33,6 +33,8 @@ from concilia.stats.families import FAMILIES, Family, FamilyName
 from concilia.stats.moments import Moments
 from concilia.stats.ranges import Ranges, Span
 
+_MOST_STORED_SCORES = 100_000_000
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -65,6 +67,15 @@ class Dataset:
     @property
     def group_shares(self) -> Floats:
         return self.group_weights / self.weight
+
+    def for_many_passes(self) -> "Dataset":
+        """With the blocks stored as they now are, if the input is in memory and not too large.
+
+        Storing costs about as much as making them again twice.
+        """
+        if self.blocks.resident and self.rows * len(self.inputs.models) <= _MOST_STORED_SCORES:
+            return replace(self, blocks=self.blocks.stored())
+        return self
 
 
 def check(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from concilia.engine.block import Block
-from concilia.engine.kernels import Floats
+from concilia.engine.kernels import Floats, Ints, summing_kernel
 from concilia.inputs.dataset import Dataset
 from concilia.model.steps import AnyStep, ClipScores, ToProbabilities
 from concilia.model.steps.base import run
@@ -35,7 +35,8 @@ class Prepared(NamedTuple):
 
     def then(self, step: ClipScores | ToProbabilities) -> "Prepared":
         ranges = self.data.score_ranges
-        ends = step.changed(np.array([ranges.low, ranges.high]).T.copy())
+        ends = np.column_stack([ranges.low, ranges.high])
+        step.change_in_place(ends)
         new = Ranges(ends.min(axis=1), ends.max(axis=1))
         data = self.data
         if not (np.array_equal(new.low, ranges.low) and np.array_equal(new.high, ranges.high)):
@@ -99,15 +100,24 @@ def _distances(data: Dataset, nearest: Floats, from_one: bool) -> Floats:
     return distances
 
 
-def _tails(models: np.ndarray, edge: float, from_one: bool, block: Block) -> _Tails:
-    scores, labels, weights = block.scores()[models], block.labels(), block.weights()
-    if from_one:
-        scores, labels = 1 - scores, 1 - labels
-    in_tail = scores < edge
-    weight, total = (
-        np.einsum("mr,r->m", in_tail, values) for values in (weights, weights * labels)
-    )
-    return _Tails(weight, total, np.where(in_tail, np.inf, scores).min(axis=1, initial=np.inf))
+def _tails(models: Ints, edge: float, from_one: bool, block: Block) -> _Tails:
+    scores, columns = block.scores(), (block.labels(), block.weights())
+    return _Tails(*np.transpose([_tail(scores[m], *columns, edge, from_one) for m in models]))
+
+
+@summing_kernel
+def _tail(
+    scores: Floats, labels: Floats, weights: Floats, edge: float, from_one: bool
+) -> tuple[float, float, float]:
+    weight, total, nearest = 0.0, 0.0, np.inf
+    for row in range(len(scores)):
+        score = 1 - scores[row] if from_one else scores[row]
+        in_tail = weights[row] * (score < edge)
+        weight += in_tail
+        total += in_tail * (1 - labels[row] if from_one else labels[row])
+        if edge <= score < nearest:
+            nearest = score
+    return weight, total, nearest
 
 
 def _line(data: Dataset, model: int) -> Logistic:

@@ -131,12 +131,14 @@ class Binomial(Family):
         # logarithm of a product, which saves half of the logarithms.
         weights, unweighted = block.weights(), block.raw_weights is None
         columns = math.ceil(block.rows / _FACTORS) if unweighted else block.rows
-        complements = np.ones((len(scores), columns))
-        _odds_in_place(scores, complements)
-        np.log(scores, out=scores)
-        np.log(complements, out=complements)
-        first = complements.sum(axis=1) if unweighted else _row_sums(complements, weights)
-        return -first - _row_sums(scores, weights * block.labels())
+        events = block.labels() if unweighted else floats(weights * block.labels())
+        losses, complements = np.empty(len(scores)), np.empty(columns)
+        for model, own in enumerate(scores):  # One at a time, so that it stays in the cache.
+            _odds_in_place(own, complements)
+            np.log(own, out=own)
+            np.log(complements, out=complements)
+            losses[model] = -_dot(complements, weights) - _dot(own, events)
+        return losses
 
     def least_loss(self, block: Block) -> float:
         labels = block.labels()
@@ -277,20 +279,25 @@ def _straighten(positions: Floats, inside: Floats, residuals: Floats, curvatures
 
 @kernel
 def _odds_in_place(probabilities: Floats, complements: Floats) -> None:
-    """Multiply 1 − p into `complements`, wrapping round where those have fewer columns."""
-    rows, columns = probabilities.shape[1], complements.shape[1]
-    for model in range(len(probabilities)):
-        own, products = probabilities[model], complements[model]
-        for first in range(0, rows, max(columns, 1)):
-            start = np.uint64(first)
-            for column in range(np.uint64(min(columns, rows - first))):
-                complement = 1 - own[start + column]
-                products[column] *= complement
-                own[start + column] /= complement
+    """Write the products of 1 − p into `complements`, wrapping round where that is shorter."""
+    rows, columns = len(probabilities), len(complements)
+    for column in range(columns):
+        complements[column] = 1.0
+    for first in range(0, rows, max(columns, 1)):
+        start = np.uint64(first)
+        for column in range(np.uint64(min(columns, rows - first))):
+            complement = 1 - probabilities[start + column]
+            complements[column] *= complement
+            probabilities[start + column] /= complement
 
 
-def _row_sums(matrix: Floats, weights: Floats) -> Floats:
-    return np.einsum("mr,r->m", matrix, weights)  # Not `@`, whose threads would fight with ours.
+@summing_kernel
+def _dot(values: Floats, weights: Floats) -> float:
+    """Not `@`, whose threads would fight with ours."""
+    total = 0.0
+    for row in range(len(values)):
+        total += values[row] * weights[row]
+    return total
 
 
 @summing_kernel

@@ -109,12 +109,8 @@ def _add_weighted(scores: Floats, terms: Floats, intercept: float, total: Floats
         for row in range(start, stop):
             total[row] = 0.0
         for model in range(len(terms)):
-            weight, beyond, low, high = (
-                terms[model, 0],
-                terms[model, 1],
-                terms[model, 2],
-                terms[model, 3],
-            )
+            weight, beyond = terms[model, 0], terms[model, 1]
+            low, high = terms[model, 2], terms[model, 3]
             if weight:
                 for row in range(start, stop):
                     score = scores[model, row]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec import Struct
 
+from concilia.engine.block import Block
 from concilia.engine.kernels import Floats, floats, kernel
 from concilia.inputs.schema import Inputs
 from concilia.model.steps.base import Explanation, Move, Source, Step, Workspace
@@ -22,15 +23,20 @@ class _ScoreStep(Step, frozen=True, kw_only=True):
         return ()
 
     def apply(self, work: Workspace) -> None:
-        work.replace_scores(self.changed(work.block.scores()))
+        work.replace_scores(self.changed(work.block))
 
     def explain(self, row: Workspace, inputs: Inputs) -> Iterator[Explanation]:
-        old = row.block.scores()
-        new = self.changed(old)
+        old, new = row.block.scores(), self.changed(row.block)
         for model in np.flatnonzero(old != new).tolist():
             yield Explanation(model, model, [Move(self.describe(model), new[model, 0])])
 
-    def changed(self, scores: Floats) -> Floats:
+    def changed(self, block: Block) -> Floats:
+        scores = np.empty((len(block.raw_scores), block.rows))
+        block.copy_scores(scores)
+        self.change_in_place(scores)
+        return scores
+
+    def change_in_place(self, scores: Floats) -> None:
         raise NotImplementedError
 
     def describe(self, model: int) -> str:
@@ -46,10 +52,8 @@ class ClipScores(_ScoreStep, frozen=True, kw_only=True):
         if len(self.limits) != len(inputs.models):
             raise ValueError("the limits do not match the models")
 
-    def changed(self, scores: Floats) -> Floats:
-        clipped = np.empty(scores.shape)
-        _clip_rows(scores, floats([(limit.low, limit.high) for limit in self.limits]), clipped)
-        return clipped
+    def change_in_place(self, scores: Floats) -> None:
+        _clip_rows(scores, floats([(limit.low, limit.high) for limit in self.limits]))
 
     def describe(self, model: int) -> str:
         return "make an extreme score less extreme"
@@ -73,21 +77,19 @@ class ToProbabilities(_ScoreStep, frozen=True, kw_only=True):
         if not all(0 <= line.model < len(inputs.models) for line in self.lines):
             raise ValueError("the lines do not match the models")
 
-    def changed(self, scores: Floats) -> Floats:
-        scores = scores.copy()
+    def change_in_place(self, scores: Floats) -> None:
         for line in self.lines:
             inside = scores[line.model].clip(line.span.low, line.span.high)
             scores[line.model] = from_link("logit", line.intercept + line.slope * inside)
-        return scores
 
     def describe(self, model: int) -> str:
         return "as a probability"
 
 
 @kernel
-def _clip_rows(scores: Floats, limits: Floats, clipped: Floats) -> None:
+def _clip_rows(scores: Floats, limits: Floats) -> None:
     for model in range(len(scores)):
         low, high = limits[model, 0], limits[model, 1]
         for row in range(scores.shape[1]):
             raised = scores[model, row] if scores[model, row] > low else low
-            clipped[model, row] = raised if raised < high else high
+            scores[model, row] = raised if raised < high else high

@@ -45,6 +45,8 @@ def contest(data: Dataset, fit: PatchedBlend, distances: Floats, least_loss: flo
     """`distances` are the root mean squared gaps to the blend of each model and the mean."""
     every = Challenges.of(data, distances)
     gains = every.gains(data, fit, least_loss)
+    if gains.shortlist():
+        data = data.for_many_passes()
     accepted: list[int] = []
     for _ in range(_MOST_ROUNDS):
         if not (shortlist := gains.shortlist()):

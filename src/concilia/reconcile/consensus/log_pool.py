@@ -35,8 +35,6 @@ _BY_CHANCE_OF_UNLIKE_MODELS = 1.5  # The pool of models that disagree is seldom 
 _MOST_PASSES = 25
 _NEGLIGIBLE_GAIN = 1e-3  # Of the deviance. What is left after such a step is far smaller again.
 _LARGEST_WORKING_RESIDUAL = 200.0  # Caps the step that a row with next to no curvature asks for.
-_MOST_STORED_VALUES = 250_000_000  # Beyond this, each pass takes the logarithms again.
-_VALUES_IN_CACHE = 100_000
 _SHARES_TRIED = np.linspace(1, 0, 11)
 
 
@@ -115,19 +113,14 @@ def fit_log_pool(data: Dataset, mixture: Solution, mean_of_pool: float) -> LogPo
     origin = link_of(family.link, typical_label(data))
     alone = Weights(np.eye(1, members, members - 1)[0], 0.0)
     start = alone._replace(intercept=origin - link_of(family.link, mean_of_pool))
-    first_pass = partial(_first_pass, family, pool, start, origin)
-    if data.rows * members <= _MOST_STORED_VALUES and data.blocks.resident:
-        blocks, (found, sums) = data.blocks.filter(first_pass)
-    else:
-        found, sums = data.blocks.sum(lambda block: first_pass(block)[1])
-        blocks = data.blocks.map(lambda block: _on_the_link(family, pool, block)[0])
-    data = replace(data, blocks=blocks)
+    found, sums = data.blocks.sum(partial(_first_pass, family, pool, start, origin))
+    data = replace(data, blocks=data.blocks.map(lambda block: _on_the_link(family, pool, block)[0]))
 
     here = _Point.of(start, origin, sums)
     if not here.noise:  # Every label is predicted exactly.
         fitted, loss = start, here.loss
     else:
-        here, fitted = _newton_steps(data, here, origin, found.least_loss)
+        data, here, fitted = _newton_steps(data, here, origin, found.least_loss)
         loss = here.predicted_loss(fitted)
     by_chance = _BY_CHANCE if mixture.peers_agree else _BY_CHANCE_OF_UNLIKE_MODELS
     slack = by_chance * here.noise / 2 if mixture.slack else 0.0
@@ -158,15 +151,17 @@ def _positions(blend: Weights, block: Block) -> Floats:
 
 def _newton_steps(
     data: Dataset, here: _Point, origin: float, least_loss: float
-) -> tuple[_Point, Weights]:
-    """The last point visited, and the blend one step beyond it."""
+) -> tuple[Dataset, _Point, Weights]:
+    """The data for further passes, the last point visited, and the blend one step beyond it."""
     proposal = here.proposal()
     # This keeps a curve through a few rows from passing for exact.
     least_noise = here.noise * min(1, 3 / data.labels.effective_rows)
-    for _ in range(_MOST_PASSES):
+    for passes in range(_MOST_PASSES):
         negligible = max(here.noise / 4, _NEGLIGIBLE_GAIN * 2 * (here.loss - least_loss))
         if here.distance(proposal) <= negligible:
-            return here, proposal
+            return data, here, proposal
+        if passes == 1:  # Most fits need no more than one.
+            data = data.for_many_passes()
         sums = data.blocks.sum(partial(_newton_sums, data.family, proposal, origin))
         # Shrinking may cost a little loss. More than that is a step that went too far.
         if sums.loss <= max(here.loss, here.predicted_loss(proposal)) + here.noise:
@@ -174,7 +169,7 @@ def _newton_steps(
             proposal = here.proposal()
         else:
             proposal = here.blend.towards(proposal, 0.3)
-    return here, here.blend
+    return data, here, here.blend
 
 
 def _no_worse_than(data: Dataset, best: Weights, blend: Weights, limit: float) -> Weights:
@@ -200,18 +195,16 @@ def _on_the_link(family: Family, pool: Blend, block: Block) -> tuple[Block, Floa
     members = np.empty((len(pool.weights) + 1, block.rows))
     block.copy_scores(members[:-1])
     run([pool], block.replace(raw_scores=members[:-1]), {pool.into: members[-1]})
-    together = max(1, _VALUES_IN_CACHE // max(block.rows, 1))
-    parts = np.split(members, range(together, len(members), together))
-    losses = np.concatenate([family.link_in_place(part, block) for part in parts])
-    return block.replace(raw_scores=members), losses
+    block = block.replace(raw_scores=members, raw_labels=block.labels())
+    return block, family.link_in_place(members, block)
 
 
 def _first_pass(
     family: Family, pool: Blend, start: Weights, origin: float, block: Block
-) -> tuple[Block, tuple[_Start, _Sums]]:
+) -> tuple[_Start, _Sums]:
     block, losses = _on_the_link(family, pool, block)
     found = _Start(losses, family.least_loss(block), Span.of(block.score(-1)))
-    return block, (found, _newton_sums(family, start, origin, block))
+    return found, _newton_sums(family, start, origin, block)
 
 
 def _newton_sums(family: Family, blend: Weights, origin: float, block: Block) -> _Sums:
