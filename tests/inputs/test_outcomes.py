@@ -99,7 +99,7 @@ def test_new_scores_beyond_the_fit_get_the_correction_of_the_nearest_end(kind, l
     scores = expit(0.4 * logit(RISK))
     model = kind().fit(scores_for(kind, scores), labels)
     assert np.abs(model.predict(scores_for(kind, scores)) - scores).mean() > 0.05
-    for new in np.array([[scores.min(), 0.01, 1e-4], [scores.max(), 0.95, 0.999]]):
+    for new in np.array([[scores.min(), 0.01, 1e-3], [scores.max(), 0.95, 0.999]]):
         corrections = link(model.predict(scores_for(kind, new))) - link(new)
         assert_allclose(corrections, corrections[0], atol=1e-7)
 

@@ -171,7 +171,7 @@ def audit_of(
         data.rows,
         frame,
         ranges,
-        (*data.notes, *notes, *_notes(data, frame)),
+        (*data.notes, *notes, *_notes(data, frame, has_exposure(table))),
     )
 
 
@@ -279,13 +279,13 @@ def _columns(data: Dataset, found: Findings) -> dict[str, Any]:
     return columns | {"actual": actual, "expected": expected, "ratio": ratio}
 
 
-def _notes(data: Dataset, table: pl.DataFrame) -> list[str]:
+def _notes(data: Dataset, table: pl.DataFrame, exposed: bool) -> list[str]:
     notes = []
     if small := table["too_small"].sum():
         notes.append(
             f"{small:,} of {len(table):,} groups {'is' if small == 1 else 'are'} too small to "
             f"tell, with fewer than {FEWEST_ROWS} effective rows."
         )
-    if (effective := data.labels.effective_rows) < 0.99 * data.rows:
+    if not exposed and (effective := data.labels.effective_rows) < 0.99 * data.rows:
         notes.append(f"With their weights, the {data.rows:,} rows count as {effective:,.0f}.")
     return notes

@@ -24,7 +24,8 @@ class Consensus(Estimator[ConsensusRecord]):
     In the contest, which follows Algorithm 1 of Behzad et al. (2025), a model that is significantly
     right where it is far from the blend, or within a group, moves the prediction by a fraction of
     its gap. With `groups` the fit ends on the shrunk group-mean correction. On the fitting rows
-    the loss is at most that of every input; `certificate_` shows it.
+    the loss is at most that of every input, or within the sampling noise of it where the average of
+    models that nearly agree is kept; `certificate_` shows it.
 
     Parameters
     ----------
