@@ -54,3 +54,11 @@ def test_margins_need_the_family_and_then_apply_to_new_ones(command):
     assert "logistic curve" in " ".join(run(f"{line} --family binomial").stdout.split())
     run("apply fit scores.csv --out new.csv")
     assert pl.read_csv("new.csv")["prediction"].is_between(0, 1, "none").all()
+
+
+def test_each_held_out_table_names_the_loss_that_it_holds():
+    line = "reconcile scores.csv --label y --model m0 --model m1 --out fit --json"
+    held_out = json.loads(run(line).stdout)["held_out"]
+    methods, matches = (pl.DataFrame(held_out[name]) for name in ("methods", "matches"))
+    assert methods["log_loss"].min() > 0.4
+    assert matches["brier_before"].max() < 0.3

@@ -13,7 +13,7 @@ from concilia.engine.kernels import Floats
 from concilia.inputs.table import Table
 from concilia.model.steps import PairPatches
 from concilia.model.steps.base import Workspace
-from concilia.stats.losses import Loss, squared_errors
+from concilia.stats.losses import squared_errors, squared_loss
 from concilia.stats.ranges import Span
 from concilia.stats.ties import GAP_SLACK
 
@@ -46,8 +46,8 @@ def before_and_after(steps: Sequence[PairPatches], block: Block) -> Floats:
     return np.array(pairs)
 
 
-def match_table(table: Table, steps: Sequence[PairPatches], loss: Loss) -> pl.DataFrame:
-    """For each model of each match: its loss and the pair's disagreement, before and after."""
+def match_table(table: Table, steps: Sequence[PairPatches]) -> pl.DataFrame:
+    """For each model of each match: its squared error and the disagreement, before and after."""
 
     def sums(block: Block) -> tuple[Floats, Floats, float]:
         pairs, weights = before_and_after(steps, block), block.weights()
@@ -60,7 +60,7 @@ def match_table(table: Table, steps: Sequence[PairPatches], loss: Loss) -> pl.Da
         for match, step in enumerate(steps)
         for model, name in enumerate(step.names)
     ]
-    measures = loss.column, "disagreement"
+    measures = squared_loss(steps[0].match.bounds).column, "disagreement"
     columns = [f"{what}_{when}" for what in measures for when in ("before", "after")]
     return pl.DataFrame(rows, ["match", "model", *columns], orient="row")
 

@@ -111,7 +111,7 @@ def compare_reconcilers(
     before = scored_by(held, lambda block: block.score(best)[np.newaxis], [inputs[best]])
     audits = audit_both(before, scored_by(held, ours, [tested]), **audit_settings)
     any_steps, own_steps = (model.steps_of(PairPatches) for model in (models[-1], models[0]))
-    matches = pairs.match_table(held, any_steps, loss) if any_steps else None
+    matches = pairs.match_table(held, any_steps) if any_steps else None
     if own_steps:
         return ReconcilerTest(
             comparison, audits, matches, own_steps[-1], _last_match(held, own_steps)

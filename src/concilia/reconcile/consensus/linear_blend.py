@@ -19,7 +19,7 @@ from concilia.stats.families import Family
 from concilia.stats.noise import noise_of_sum
 
 _FALSE_VARIATION = 0.05  # The chance that a constant is taken to vary with some input.
-_UNEQUAL_CHI_SQUARE = 4.0  # What unequal weights must gain over the average of models that agree.
+_UNEQUAL_CHI_SQUARE = 5.4  # Unequal weights gain this on a true average one time in fifty.
 _CLOSE = 0.25  # Of the scores' size: peers this near to their average may well be one true model.
 
 
