@@ -173,9 +173,10 @@ def _outcome(
 
 
 def _family(outcome: Outcome, seen: Observed, scale: float) -> Family:
-    if outcome.family == "poisson":
+    kind = FAMILIES[outcome.family]
+    if kind.link == "log":
         scale = seen.labels.mean or float(seen.scores.high.max()) or 1.0
-    return FAMILIES[outcome.family](outcome.bounds, abs(scale))
+    return kind(outcome.bounds, abs(scale))
 
 
 def _in_checked_numbers(

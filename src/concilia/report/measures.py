@@ -141,7 +141,7 @@ def describe_audit(whole: Audit) -> Document:
         worst = table.filter(pl.col("group") != "everyone", drawable)["group"].head(1)
         curves = {name: (audit, name) for name in [*worst, "everyone"]}
         pictures.append(_reliability_chart("Reliability", curves))
-    totals = ["actual", "expected", "ratio"] if audit.family == "poisson" else []
+    totals = ["actual", "expected", "ratio"] if "ratio" in audit.table else []
     shown = table.select(
         "group", "rows", *totals, "error", "low", "high", *_misses(audit), _status()
     )

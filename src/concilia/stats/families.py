@@ -1,7 +1,7 @@
 """Families: the link, the loss and the variance that suit a kind of outcome.
 
 Each has its canonical link, so a fit leaves Σ w·(label − prediction) = 0 wherever it is free to
-shift. Solvers see a family only through `terms`, whose values have no unit.
+shift. Solvers take its loss and derivatives from `terms`, whose values have no unit.
 """
 
 import math
