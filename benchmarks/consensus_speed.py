@@ -24,7 +24,7 @@ def simulate(rows, models, flawed=False):
         P[:, model] = 1 / (1 + np.exp(-seen - noise * random.normal(size=rows)))
     if flawed:
         wild = random.random(rows) < 0.2
-        P[:, 0] = np.where(wild, random.random(rows) < 0.5, 1 / (1 + np.exp(-truth)))
+        P[:, 0] = np.where(wild, random.choice([0.001, 0.999], rows), 1 / (1 + np.exp(-truth)))
     return P, y
 
 

@@ -7,6 +7,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
@@ -170,3 +171,13 @@ def test_the_regressor_takes_a_family_and_an_exposure():
     assert np.median(model.predict(X) / rates) == pytest.approx(1, abs=0.1)
     model = cc.ReconciledRegressor(members, family="gaussian").fit(X, claims)
     assert (model.reconciler_.family_, model.predict(X).min() >= 0) == ("gaussian", True)
+
+
+def test_an_exposure_that_cannot_be_used_is_refused_by_name():
+    X, y, years = np.arange(40.0)[:, None], np.arange(40) % 3, np.ones(40)
+    model = cc.ReconciledRegressor([LinearRegression(), KNeighborsRegressor()])
+    with pytest.raises(cc.InputError, match="KNeighborsRegressor takes no weights"):
+        model.fit(X, y, exposure=years)
+    with pytest.raises(cc.InputError, match="a value for each row"):
+        model.fit(X, y, exposure="years")
+    assert model.fit(X, y).family_ == "poisson"

@@ -1,5 +1,6 @@
 """scikit-learn meta-estimators, for those who hold models and features and not predictions."""
 
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -193,7 +194,17 @@ def _weighted(member: Any, weights: Any) -> dict[str, Any]:
     prefix = ""
     while isinstance(member, Pipeline):
         prefix, member = f"{prefix}{member.steps[-1][0]}__", member.steps[-1][1]
-    return {} if weights is None else {f"{prefix}sample_weight": weights}
+    if weights is None:
+        return {}
+    arguments = signature(member.fit).parameters
+    if "sample_weight" not in arguments and all(
+        a.kind != a.VAR_KEYWORD for a in arguments.values()
+    ):
+        raise InputError(
+            f"{type(member).__name__} takes no weights, so it cannot be fitted with a "
+            "`sample_weight` or an `exposure`. Fit it yourself, and wrap it in FrozenEstimator."
+        )
+    return {f"{prefix}sample_weight": weights}
 
 
 class ReconciledClassifier(ClassifierMixin, _Reconciled):  # type: ignore[misc]
@@ -300,9 +311,16 @@ class ReconciledRegressor(RegressorMixin, _Reconciled):  # type: ignore[misc]
         """With an `exposure`, `y` is a total over it. The members then learn the rate, with the
         exposure as a weight, and `predict` gives rates.
         """
+        if exposure is not None and not np.asarray(exposure).ndim:
+            raise InputError(f"exposure must have a value for each row, and not be {exposure!r}.")
         return self._fit(
             X, y, sample_weight, cv_groups, None if exposure is None else np.asarray(exposure)
         )
+
+    @property
+    def family_(self) -> str:
+        check_is_fitted(self)
+        return self.reconciler_.family_
 
     def predict(self, X: Any) -> Floats:
         return self._reconciled(X)

@@ -1,5 +1,7 @@
 """Which family the data get, and what becomes of an exposure, of raw scores and of bounds."""
 
+import json
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,6 +10,7 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 import concilia as cc
+from tests.references import by_hand
 
 RANDOM, ROWS = np.random.default_rng(0), 4_000
 RISK = RANDOM.beta(2, 5, ROWS)
@@ -152,3 +155,58 @@ def test_the_gaussian_family_by_name_runs_the_printed_algorithms_without_a_floor
         f - 1.8
     )
     assert cc.GroupMeanCalibrator("exact").fit(f, y).predict(f) == pytest.approx(f * 1.5 / 5.1)
+
+
+@pytest.mark.parametrize("kind", FITTERS)
+@pytest.mark.parametrize("missing", [1, 100])
+def test_a_code_for_missing_among_raw_scores_does_not_flatten_them(kind, missing):
+    raw = 3 * logit(RISK)
+    raw[np.argsort(-EVENTS, kind="stable")[0]] = raw[1:missing] = -9999
+    found = (
+        kind(family="binomial").fit(scores_for(kind, raw), EVENTS).predict(scores_for(kind, raw))
+    )
+    assert np.corrcoef(found[raw > -9999], RISK[raw > -9999])[0, 1] > 0.97
+
+
+@pytest.mark.parametrize("kind", FITTERS[:2])
+@pytest.mark.parametrize(("labels", "end"), [(EVENTS, 0), (EVENTS, 1), (COUNTS, 0)])
+def test_scores_at_an_end_get_their_own_rate_whatever_the_other_scores(kind, labels, end, tmp_path):
+    scores = np.r_[[end] * 1500, abs(end - 1e-6), RISK[1501:]]
+    model = kind().fit(scores_for(kind, scores), labels)
+    found = model.predict(scores_for(kind, scores))
+    assert found[:1500].mean() == pytest.approx(labels[:1500].mean(), rel=0.1)
+    assert found[1501:].mean() == pytest.approx(labels[1501:].mean(), rel=0.1)
+    model.save(tmp_path / "model.json")
+    saved = json.loads((tmp_path / "model.json").read_text())["model"]
+    row = dict.fromkeys(model.models_, end)
+    assert by_hand.score(saved, row) == pytest.approx([found[0]])
+
+
+@pytest.mark.parametrize(("negative", "family"), [(1, "poisson"), (400, "gaussian")])
+def test_a_few_negative_scores_leave_amounts_their_family(negative, family):
+    scores = np.r_[[-0.01] * negative, 100 * RISK[negative:]]
+    model = cc.GroupMeanCalibrator().fit(scores, 100.5 * COUNTS)
+    assert model.family_ == family
+    assert model.predict(scores).min() > 0
+
+
+def test_a_consensus_explains_what_became_of_a_raw_score():
+    P = {"logits": logit(RISK), "noise": RISK[::-1]}
+    first = cc.Consensus(family="binomial").fit(P, EVENTS).explain(P)["step"][0]
+    assert f"score of logits ({logit(RISK[0]):.4g}, taken as {RISK[0]:.4g})" in first
+
+
+@pytest.mark.parametrize("kind", FITTERS)
+def test_one_large_claim_does_not_hide_that_every_price_is_too_low(kind):
+    random = np.random.default_rng(0)
+    cost = random.lognormal(5, 1, 20_000)
+    amounts = random.poisson(cost / 1000) * random.gamma(2, 500, len(cost))
+    amounts[7] = 1e6
+    prices = scores_for(kind, cost / 2)
+    assert kind().fit(prices, amounts).predict(prices).sum() == pytest.approx(cost.sum(), rel=0.25)
+
+
+def test_the_brier_score_of_an_input_is_that_of_its_scores_as_they_were_given():
+    P = np.column_stack([RISK, RISK > 0.4])
+    briers = cc.Consensus().fit(P, EVENTS).weights_["brier"]
+    assert_allclose(briers, np.mean((P.T - EVENTS) ** 2, axis=1))

@@ -30,14 +30,14 @@ def contested(rows=6_000, seed=0):
     by_region = np.linspace(-0.35, 0.35, 8)[np.unique(groups["region"], return_inverse=True)[1]]
     y = (random.random(rows) < 1 / (1 + np.exp(-odds - by_region))).astype(float)
     wild, local, rough = 1 / (1 + np.exp(-odds - [[0], [0], [1.5]] * random.normal(size=rows)))
-    wild = np.where(random.random(rows) < 0.15, random.random(rows) < 0.5, wild)
+    wild = np.where(random.random(rows) < 0.15, random.choice([0.001, 0.999], rows), wild)
     local = np.where(groups["region"] == "a", local, random.random(rows))
     return {"wild": wild, "local": local, "rough": rough}, y, groups
 
 
 @pytest.fixture(scope="module")
 def fitted():
-    P, y, groups = contested()
+    P, y, groups = contested(seed=1)
     return cc.Consensus().fit(P, y, groups=groups), P, y, groups
 
 
@@ -95,13 +95,8 @@ def test_the_certificate_is_what_the_rows_show(fitted):
     model, P, y, groups = fitted
     claims = model.certificate_.filter(pl.col("claim") == "log loss at most")
     np.testing.assert_allclose(claims["measured"], log_loss(y, model.predict(P, groups)))
-    np.testing.assert_allclose(
-        claims["bound"][1:], [log_loss(y, P[m]) for m in ("local", "rough")], 1e-6
-    )
-    assert claims["bound"][0] < log_loss(y, P["wild"])  # Its scores of 0 and 1 were moved inside.
-    np.testing.assert_allclose(
-        model.weights_["brier"][1:], [np.mean((P[m] - y) ** 2) for m in ("local", "rough")]
-    )
+    np.testing.assert_allclose(claims["bound"], [log_loss(y, P[m]) for m in P], 1e-6)
+    np.testing.assert_allclose(model.weights_["brier"], [np.mean((P[m] - y) ** 2) for m in P])
     assert model.certificate_["holds"].all()
     assert model.certificate_["model"][3:].to_list() == [*P, "the mean label", "a shift"]
 

@@ -67,7 +67,9 @@ class Row:
 
     def clip_scores(self, step, _):
         for model, limits in enumerate(step["limits"]):
-            self.scores[model] = clip(self.scores[model], limits)
+            old, new = self.scores[model], clip(self.scores[model], limits)
+            instead = step["instead"][model][new < old] if step["instead"] and new != old else None
+            self.scores[model] = new if instead is None else instead
 
     def blend(self, step, _):
         return weighted(step, list(self.scores.values()))

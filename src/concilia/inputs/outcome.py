@@ -19,6 +19,7 @@ from concilia.stats.ranges import Ranges, Span
 
 _UNIT = Bounds(0.0, 1.0)
 _NOT_NEGATIVE = Bounds(0.0, None)
+_FEW_NEGATIVE = 0.02  # Of all the scores.
 
 
 @dataclass(frozen=True)
@@ -86,9 +87,19 @@ def _choose_family(seen: Observed, bounds: Bounds | None) -> FamilyName:
     if bounds is None and seen.labels.whole:
         _refuse_classes(seen)
     may_be_negative = seen.span.low < 0 or (bounds is not None and bounds.low < 0)
-    if may_be_negative or bounds == _UNIT or not seen.scores_within(_NOT_NEGATIVE):
+    if may_be_negative or bounds == _UNIT or not _nearly_all_positive(seen):
         return "gaussian"
     return "poisson"
+
+
+def _nearly_all_positive(seen: Observed) -> bool:
+    """A linear model of amounts often has a few scores below zero. They decide nothing."""
+    if seen.scores_within(_NOT_NEGATIVE):
+        return True
+    negative = seen.table.blocks.sum(
+        lambda block: np.einsum("mr,r->", block.scores() < 0, block.weights())
+    )
+    return bool(negative <= _FEW_NEGATIVE * seen.labels.weight * len(seen.scores.low))
 
 
 def _refuse_classes(seen: Observed) -> None:

@@ -32,8 +32,8 @@ def check_scores(table: Table, scores: Ranges, bounds: Bounds, pos_label: Any = 
     rule = f"Values outside the bounds {bounds} are not allowed."
     if bounds == Bounds(0, 1):
         rule = (
-            "Scores outside [0, 1] are not probabilities: convert logits or percentages, or fit a "
-            'consensus or a calibrator to them with `family="binomial"`.'
+            "Scores outside [0, 1] are not probabilities: convert logits or percentages. Only a "
+            'consensus and the calibrators can do that, when fitted with `family="binomial"`.'
         )
     _check_within(table, scores, 0, Bounds(*tolerated(bounds)), rule, pos_label)
 

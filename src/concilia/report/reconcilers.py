@@ -17,6 +17,7 @@ from concilia.report.charts import AFTER, BEFORE, Series
 from concilia.report.corrections import shifts_section
 from concilia.report.document import WHAT_CHANGED, Chart, Document, Section
 from concilia.report.words import counted, number, percent, series
+from concilia.stats.families import FAMILIES
 from concilia.stats.links import SCALE_NAMES
 from concilia.stats.losses import Loss
 
@@ -25,7 +26,8 @@ _CHALLENGES = " A challenge's z is its evidence in standard errors: up to the bo
 
 def describe_consensus(estimator: Consensus | CateReconciler, record: ConsensusRecord) -> Document:
     model, patches, corrections = estimator.model_, estimator.patches_, estimator.corrections_
-    weights = estimator.weights_.with_columns(loss=pl.Series(record.input_losses))
+    column = FAMILIES[model.inputs.family].loss.column
+    weights = estimator.weights_.with_columns(pl.Series(column, record.input_losses))
     weights = weights.sort("weight", descending=True, maintain_order=True)
     terms = [
         f"{weight:.3g} × {name}" for name, weight in weights["model", "weight"].rows() if weight

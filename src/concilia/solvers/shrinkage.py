@@ -106,7 +106,10 @@ class _Fit:
         sums, dispersion = self.data.blocks.sum(add)
         assert dispersion is not None
         score, curvature, observed, expected = sums[:, :groups].reshape(4, features, groups)
-        return Evidence(score, curvature, noise_of_sum(observed, dispersion.factor * expected))
+        too_low = np.zeros(score.shape, bool)
+        too_low[0] = (score[0] > 0) & self.data.family.right_tailed  # Feature 0 is the shift.
+        noise = noise_of_sum(observed, dispersion.factor_where(too_low) * expected)
+        return Evidence(score, curvature, noise)
 
 
 def _add_by_group(

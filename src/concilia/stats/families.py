@@ -52,6 +52,11 @@ class Family(ABC):
         return 1.0
 
     @property
+    def right_tailed(self) -> bool:
+        """Whether rare large errors can only be labels above their prediction."""
+        return self.link == "log"
+
+    @property
     def clip(self) -> Bounds:
         """The ends of the bounds that are narrower than the link's own."""
         bounds, domain = self.bounds, self.domain

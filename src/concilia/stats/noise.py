@@ -3,6 +3,7 @@
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from concilia.engine.kernels import Floats
 
@@ -39,11 +40,16 @@ class Dispersion(NamedTuple):
     expected: float  # An estimate of `squares` at a dispersion of one.
 
     @property
+    def seen(self) -> float:
+        return self.squares / self.expected if self.expected else 1.0
+
+    @property
     def factor(self) -> float:
         """Raised when few rows make up the squares: such a sample has often missed larger ones."""
-        if not self.expected:
-            return 1.0
-        if not self.fourth_powers:
-            return self.squares / self.expected
-        rows = effective_rows(self.squares, self.fourth_powers)
-        return self.squares / self.expected * (1 + _UNSEEN_ROWS / rows)
+        if not (self.expected and self.fourth_powers):
+            return self.seen
+        return self.seen * (1 + _UNSEEN_ROWS / effective_rows(self.squares, self.fourth_powers))
+
+    def factor_where(self, too_low: NDArray[np.bool_]) -> Floats:
+        """Large amounts that the sample has missed cannot explain scores that look too low."""
+        return np.where(too_low, self.seen, self.factor)

@@ -20,7 +20,7 @@ class Workspace:
     """A block's input scores, and the results that steps have written so far."""
 
     def __init__(self, block: Block, results: dict[str, Floats] | None = None) -> None:
-        self.block = block
+        self.block = self.given = block  # Steps may change the scores of the first.
         self.results = results or {}
         self.all_within_bounds = True  # Kept by the steps that check scores as they read them.
 

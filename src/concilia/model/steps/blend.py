@@ -45,7 +45,10 @@ class Blend(Step, frozen=True, kw_only=True):
         for model, weight in enumerate(self.weights):
             if weight:
                 _add_weighted(scores, terms[: model + 1], 0.0, total)
-                moves.append(Move(f"{weight:.3g} × score of {inputs.models[model]}", total[0]))
+                what = f"score of {inputs.models[model]}"
+                if (given := row.given.score(model)[0]) != scores[model, 0]:
+                    what += f" ({given:.4g}, taken as {scores[model, 0]:.4g})"
+                moves.append(Move(f"{weight:.3g} × {what}", total[0]))
         if self.intercept or not moves:
             _add_weighted(scores, terms, self.intercept, total)
             moves.append(Move("intercept", total[0]))
@@ -83,7 +86,8 @@ class LogPool(Correction, frozen=True, kw_only=True):
             if weight:
                 weights[model] = weight
                 so_far = structs.replace(self, weights=(*weights, 1 - sum(weights)), intercept=0.0)
-                yield Move(f"{weight:.3g} × {scale} of {inputs.models[model]}", so_far.value(row))
+                what = f"{weight:.3g} of the way to the {scale} of {inputs.models[model]}"
+                yield Move(what, so_far.value(row))
         stretched = structs.replace(self, intercept=0.0).value(row)
         yield Move(f"weights that add up to {sum(self.weights):.3g}, on the {scale}", stretched)
         if self.intercept:

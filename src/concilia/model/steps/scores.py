@@ -47,13 +47,17 @@ class ClipScores(_ScoreStep, frozen=True, kw_only=True):
     """Keep the scores where a logarithm or log-odds is finite."""
 
     limits: tuple[Bounds, ...]  # One for each input model.
+    # For each, if any: what scores beyond a limit become, where that is not the limit itself.
+    instead: tuple[tuple[float | None, float | None], ...] = ()
 
     def check(self, inputs: Inputs) -> None:
-        if len(self.limits) != len(inputs.models):
+        if len(self.limits) != len(inputs.models) or len(self.instead) not in (0, len(self.limits)):
             raise ValueError("the limits do not match the models")
 
     def change_in_place(self, scores: Floats) -> None:
-        _clip_rows(scores, floats([(limit.low, limit.high) for limit in self.limits]))
+        limits = np.array([(limit.low, limit.high) for limit in self.limits])
+        instead = np.array(self.instead, float) if self.instead else limits
+        _clip_rows(scores, floats(limits), floats(np.where(np.isnan(instead), limits, instead)))
 
     def describe(self, model: int) -> str:
         return "make an extreme score less extreme"
@@ -87,9 +91,11 @@ class ToProbabilities(_ScoreStep, frozen=True, kw_only=True):
 
 
 @kernel
-def _clip_rows(scores: Floats, limits: Floats) -> None:
+def _clip_rows(scores: Floats, limits: Floats, instead: Floats) -> None:
     for model in range(len(scores)):
         low, high = limits[model, 0], limits[model, 1]
+        below, above = instead[model, 0], instead[model, 1]
         for row in range(scores.shape[1]):
-            raised = scores[model, row] if scores[model, row] > low else low
-            scores[model, row] = raised if raised < high else high
+            score = scores[model, row]
+            raised = below if score < low else score
+            scores[model, row] = above if score > high else raised

@@ -18,7 +18,9 @@ from concilia.stats.ties import rounded
 # In root mean squares of the rival's gap to the blend. The mean label tries them all, which
 # calibrates the blend. The models try only the first two: more gained nothing on new rows.
 _GAP_SIZES = np.array([0.0, 1.5, 0.5, 1.0, 2.5])
-_FALSE_PATCH = 0.02  # The chance that a round patches a blend that is right.
+# The chance that a round patches a blend that is right: one that may be a true model as it was
+# given, and one that the labels have already changed.
+FALSE_PATCH_OF_AN_INPUT, FALSE_PATCH_OF_A_FIT = 0.02, 0.1
 _AMPLE_ROWS = 2_000
 _SHORTLIST = 12
 LEAST_GAIN = 1e-3  # Of the deviance, on the challenge's group: less is not worth a patch.
@@ -60,14 +62,16 @@ class Challenges:
 
     rivals: list[Rival]
     sizes: Floats  # (rivals, sizes of gap). Infinite where none is tried.
+    false_patch: float
     group_shares: Floats
 
     @classmethod
-    def of(cls, data: Dataset, distances: Floats) -> "Challenges":
+    def of(cls, data: Dataset, distances: Floats, false_patch: float) -> "Challenges":
         sizes = np.outer([*distances, 0], _GAP_SIZES)
         sizes[:-1][distances <= ROUNDING * data.family.unit] = np.inf
         sizes[:-2, 2:] = sizes[-1, 1:] = np.inf  # A shift's gap has just one size.
-        return cls([*range(len(data.inputs.models)), "mean", "shift"], sizes, data.group_shares)
+        rivals: list[Rival] = [*range(len(data.inputs.models)), "mean", "shift"]
+        return cls(rivals, sizes, false_patch, data.group_shares)
 
     def challenge(self, number: int) -> Challenge:
         groups, sides = len(self.group_shares), 2 * len(_GAP_SIZES)
@@ -87,7 +91,11 @@ class Challenges:
         score, curvature, observed, expected = np.moveaxis(sums, 2, 0)
         live = self._live(curvature, fit)
         curvature, tiny = np.where(live, curvature, np.inf), ROUNDING**2 * data.weight
-        noise = noise_of_sum(observed, found.dispersion.factor * expected) / curvature
+        too_low = np.zeros(score.shape, bool)
+        too_low[-1] = (score[-1] > 0) & data.family.right_tailed  # Only a shift has one direction.
+        noise = (
+            noise_of_sum(observed, found.dispersion.factor_where(too_low) * expected) / curvature
+        )
         noise = np.maximum(noise, tiny / data.labels.effective_rows)
         deviance = max(2 * (found.loss - least_loss), 0.0)
         shares = np.concatenate([self.group_shares, np.ones(live.shape[1] - groups)])
@@ -113,11 +121,15 @@ class Challenges:
         # A false patch costs about z²/n of the loss, which a small sample can ill afford unless a
         # group stands to gain.
         affordable = min(1, data.labels.effective_rows / _AMPLE_ROWS)
-        z = np.full(live.shape[1], _critical_z(_FALSE_PATCH * affordable, live))
-        z[1:groups] = _critical_z(_FALSE_PATCH, live)
+        z = np.full(live.shape[1], _critical_z(FALSE_PATCH_OF_AN_INPUT * affordable, live))
+        # The few large groups get as much of the allowance as the many intersections.
+        orders = data.grouping.order_of_group
+        for order in range(1, orders.max() + 1):
+            places = np.flatnonzero(orders == order)
+            z[places] = _critical_z(self.false_patch / orders.max(), live[:, places])
         # The blend was a compromise with each patched group, so the rows outside it are tested
         # again. Those few challenges were not found by searching, and so need less evidence.
-        z[-groups:] = _critical_z(_FALSE_PATCH, live[:, -groups:])
+        z[-groups:] = _critical_z(self.false_patch, live[:, -groups:])
         return z
 
     def left(self, gains: Gains) -> tuple[ChallengesLeft, ...]:

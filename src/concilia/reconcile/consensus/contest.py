@@ -41,9 +41,7 @@ class Contested(NamedTuple):
     clipped_loss: float
 
 
-def contest(data: Dataset, fit: PatchedBlend, distances: Floats, least_loss: float) -> Contested:
-    """`distances` are the root mean squared gaps to the blend of each model and the mean."""
-    every = Challenges.of(data, distances)
+def contest(data: Dataset, fit: PatchedBlend, every: Challenges, least_loss: float) -> Contested:
     gains = every.gains(data, fit, least_loss)
     if gains.shortlist():
         data = data.for_many_passes()

@@ -16,14 +16,19 @@ from concilia.model.fitted import Model
 from concilia.model.steps import AnyStep, LogPool, Patches, Shifts
 from concilia.model.steps.limits import clip_to
 from concilia.model.steps.shifts import total_by_cell
-from concilia.reconcile.consensus.challenges import ChallengesLeft
+from concilia.reconcile.consensus.challenges import (
+    FALSE_PATCH_OF_A_FIT,
+    FALSE_PATCH_OF_AN_INPUT,
+    Challenges,
+    ChallengesLeft,
+)
 from concilia.reconcile.consensus.contest import contest
 from concilia.reconcile.consensus.contest_sums import PatchedBlend
 from concilia.reconcile.consensus.errors import Weights
 from concilia.reconcile.consensus.linear_blend import LinearBlend
 from concilia.reconcile.consensus.log_pool import fit_log_pool, typical_label
 from concilia.reconcile.selection import brier_scores
-from concilia.solvers.scores import for_the_link
+from concilia.solvers.scores import as_probabilities, off_the_ends
 from concilia.stats.bounds import Bounds
 from concilia.stats.families import Family
 from concilia.stats.links import link_of, to_link
@@ -47,9 +52,10 @@ class _Blended(NamedTuple):
     steps: tuple[AnyStep, ...]
     data: Dataset  # Its scores are the columns of `weights`, on the link's scale.
     weights: Weights
-    distances: Floats  # As `contest` takes them.
+    may_be_true: bool  # Whether the labels have not yet shown the best inputs to be wrong.
+    distances: Floats  # The root mean squared gaps to the blend of each model, and of the mean.
     input_losses: Floats  # As they are reported.
-    input_briers: Floats
+    input_briers: Floats | None  # If the blend found them on its way.
     least_loss: float = 0.0
     slack: float = 0.0
 
@@ -62,11 +68,14 @@ def fit_consensus(data: Dataset) -> Model[ConsensusRecord]:
             "challenges. Use fewer models or group columns, or a lower depth."
         )
     family, mean_label = data.family, typical_label(data)
-    steps, data = for_the_link(data)
+    given = as_probabilities(data)
+    steps, data = off_the_ends(given)
     blended = _blend_linearly(data) if family.link == "identity" else _blend_on_the_link(data)
     unpatched = Patches(mean_label=link_of(family.link, mean_label), patches=())
     start = PatchedBlend(family, blended.weights.as_step(), unpatched)
-    fit, left, loss = contest(blended.data, start, blended.distances, blended.least_loss)
+    false_patch = FALSE_PATCH_OF_AN_INPUT if blended.may_be_true else FALSE_PATCH_OF_A_FIT
+    challenges = Challenges.of(blended.data, blended.distances, false_patch)
+    fit, left, loss = contest(blended.data, start, challenges, blended.least_loss)
     steps += blended.steps
     if fit.patches.patches:
         steps += (structs.replace(fit.patches, link=family.link, mean_label=mean_label),)
@@ -76,13 +85,14 @@ def fit_consensus(data: Dataset) -> Model[ConsensusRecord]:
         if (shifts := shrunk_shifts(patched)).shifts:
             loss = patched.blocks.sum(partial(_loss_after, family, shifts))
             steps += (shifts,)
+    briers = blended.input_briers if data is given.data else None
     rounding = 1e-8 * blended.input_losses.min() + family.reported(1e-14, 0.0)
     record = ConsensusRecord(
         loss_name=family.loss.name,
         loss=float(family.reported(loss, blended.least_loss) / data.weight),
         input_losses=tuple(blended.input_losses.tolist()),
         slack=float(blended.slack + rounding),
-        input_briers=tuple(blended.input_briers.tolist()),
+        input_briers=tuple((brier_scores(given.data) if briers is None else briers).tolist()),
         mean_label=data.labels.mean,
         challenges_left=left,
     )
@@ -92,7 +102,7 @@ def fit_consensus(data: Dataset) -> Model[ConsensusRecord]:
 def _blend_linearly(data: Dataset) -> _Blended:
     linear = LinearBlend.of(data)
     # A difference, such as a treatment's effect, is often the same for everyone.
-    terms, _, slack = (
+    terms, peers_agree, slack = (
         linear.stack_or_constant() if data.inputs.target == "difference" else linear.stack()
     )
     weights, squares = linear.errors.as_weights(terms), linear.errors.squares * data.scale**2
@@ -102,6 +112,7 @@ def _blend_linearly(data: Dataset) -> _Blended:
         (step,),
         data,
         weights,
+        peers_agree,
         linear.errors.distances(terms),
         squares,
         squares,
@@ -132,12 +143,13 @@ def _blend_on_the_link(data: Dataset) -> _Blended:
     )
     losses = np.array([family.reported(loss, fit.least_loss) for loss in fit.input_losses])
     # The least-squares pass has the squared errors, unless it weighted the rows.
-    briers = linear.errors.squares * data.scale**2 if data.probabilities else brier_scores(data)
+    briers = linear.errors.squares * data.scale**2 if data.probabilities else None
     distances = np.array([*to_models, to_mean if to_centre else 0.0])
     return _Blended(
         steps,
         fit.data,
         fit.blend,
+        mixture.peers_agree and len(steps) == 1,
         distances,
         losses / data.weight,
         briers,
