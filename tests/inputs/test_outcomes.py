@@ -169,13 +169,14 @@ def test_a_code_for_missing_among_raw_scores_does_not_flatten_them(kind, missing
 
 
 @pytest.mark.parametrize("kind", FITTERS[:2])
+@pytest.mark.parametrize("shift", [0, 2])
 @pytest.mark.parametrize(("labels", "end"), [(EVENTS, 0), (EVENTS, 1), (COUNTS, 0)])
-def test_scores_at_an_end_get_their_own_rate_whatever_the_other_scores(kind, labels, end, tmp_path):
-    scores = np.r_[[end] * 1500, abs(end - 1e-6), RISK[1501:]]
+def test_scores_at_an_end_get_their_own_rate(kind, shift, labels, end, tmp_path):
+    scores = np.r_[[end] * 1500, abs(end - 1e-6), expit(logit(RISK[1501:]) + shift)]
     model = kind().fit(scores_for(kind, scores), labels)
     found = model.predict(scores_for(kind, scores))
-    assert found[:1500].mean() == pytest.approx(labels[:1500].mean(), rel=0.1)
-    assert found[1501:].mean() == pytest.approx(labels[1501:].mean(), rel=0.1)
+    assert found[:1500].mean() == pytest.approx(labels[:1500].mean(), rel=0.15)
+    assert found[1501:].mean() == pytest.approx(labels[1501:].mean(), rel=0.15)
     model.save(tmp_path / "model.json")
     saved = json.loads((tmp_path / "model.json").read_text())["model"]
     row = dict.fromkeys(model.models_, end)

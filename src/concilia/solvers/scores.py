@@ -18,7 +18,7 @@ from concilia.solvers.newton import Expansion, dense_expansion, minimise
 from concilia.solvers.priors import ratio
 from concilia.stats.bounds import Bounds
 from concilia.stats.families import Family
-from concilia.stats.links import link_of
+from concilia.stats.links import from_link, link_of, to_link
 from concilia.stats.moments import Moments
 from concilia.stats.noise import Dispersion
 from concilia.stats.quantiles import quantiles
@@ -58,14 +58,11 @@ def as_probabilities(data: Dataset) -> Prepared:
     return Prepared((), data).then(ToProbabilities(lines=tuple(_line(data, m) for m in raw)))
 
 
-def for_the_link(data: Dataset) -> Prepared:
-    return off_the_ends(as_probabilities(data))
-
-
-def off_the_ends(prepared: Prepared, keep_order: bool = False) -> Prepared:
+def off_the_ends(prepared: Prepared, keep_order: bool = True) -> Prepared:
     """No factor moves a score of zero. So such scores become what the labels show on their rows.
 
-    They stay below the model's other scores, unless the labels prove that wrong.
+    They stay below the model's other scores. Without `keep_order` the labels may prove that wrong,
+    which suits a fit that can only shift, and so could not mend it later.
     """
     data, domain = prepared.data, prepared.data.family.domain
     if domain == Bounds():
@@ -86,7 +83,7 @@ def off_the_ends(prepared: Prepared, keep_order: bool = False) -> Prepared:
 class _Tails:
     """For each model, sums over the rows in its tail, and the nearest score outside it."""
 
-    sums: Floats  # Σw, Σw·y and Σ(w·y)².
+    sums: Floats  # Σw, Σw·y and Σ(w·y)²; then Σw·score over all rows.
     nearest: Floats
 
     def __add__(self, other: "_Tails") -> "_Tails":
@@ -94,9 +91,9 @@ class _Tails:
 
 
 def _distances(data: Dataset, nearest: Floats, from_one: bool) -> tuple[Floats, Floats]:
-    """How far from an end each model's scores are kept, and the rate of those that were nearer.
+    """How far from an end each model's scores are kept, and what those that were nearer become.
 
-    That rate is NaN unless it is proved to be further off. All values are measured from the end.
+    That is NaN unless it is proved to be further off. All values are measured from the end.
     """
     size, rows = data.family.scale, data.labels.effective_rows
     edge = _EVENTS_IN_THE_TAIL / rows * size
@@ -105,7 +102,7 @@ def _distances(data: Dataset, nearest: Floats, from_one: bool) -> tuple[Floats, 
     if not extreme.size:
         return distances, instead
     tails = data.blocks.sum(partial(_tails, extreme, edge, from_one))
-    (weight, total, squares), row_weight = tails.sums, data.weight / rows
+    (weight, total, squares, scores), row_weight = tails.sums, data.weight / rows
     # With half a row more, since no sample shows a rate to be exactly zero.
     shown = (total + row_weight * size / 2) / (weight + row_weight)
     wrong_or_at_the_end = (total > 0) | (nearest[extreme] <= 0)
@@ -113,6 +110,12 @@ def _distances(data: Dataset, nearest: Floats, from_one: bool) -> tuple[Floats, 
     distances[extreme] = np.where(wrong_or_at_the_end, kept_in_order, distances[extreme])
     # One event proves a seventh of its rate, and many prove nearly all of theirs.
     proved = shown * np.exp(-2 * ratio(squares, total**2)) * (total > 0)
+    # The shift that mends the level of the other rows will move these too.
+    labels = data.weight * (1 - data.labels.mean if from_one else data.labels.mean)
+    link, others = data.family.link, data.weight - weight + row_weight
+    mean_score, mean_label = (np.array([scores, labels - total]) + row_weight * size / 2) / others
+    excess = to_link(link, mean_score) - to_link(link, mean_label)
+    proved = from_link(link, to_link(link, proved) + excess)
     instead[extreme] = np.where(proved > kept_in_order, proved, np.nan)
     return distances, instead
 
@@ -126,16 +129,17 @@ def _tails(models: Ints, edge: float, from_one: bool, block: Block) -> _Tails:
 @summing_kernel
 def _tail(
     scores: Floats, labels: Floats, weights: Floats, edge: float, from_one: bool
-) -> tuple[float, float, float, float]:
-    weight, total, squares, nearest = 0.0, 0.0, 0.0, np.inf
+) -> tuple[float, ...]:
+    weight, total, squares, all_scores, nearest = 0.0, 0.0, 0.0, 0.0, np.inf
     for row in range(len(scores)):
         score = 1 - scores[row] if from_one else scores[row]
         in_tail = weights[row] * (score < edge)
         weighted = in_tail * (1 - labels[row] if from_one else labels[row])
         weight, total, squares = weight + in_tail, total + weighted, squares + weighted * weighted
+        all_scores += weights[row] * max(score, 0.0)
         if edge <= score < nearest:
             nearest = score
-    return weight, total, squares, nearest
+    return weight, total, squares, all_scores, nearest
 
 
 def _line(data: Dataset, model: int) -> Logistic:

@@ -70,7 +70,7 @@ class Multicalibrator(MeanCalibrator[None]):
         prepared = as_probabilities(data)
         curves = fit_curves(prepared.data)
         if not curves.curves:  # The scores then pass as they are, unless they lie at an end.
-            prepared = off_the_ends(prepared, keep_order=True)
+            prepared = off_the_ends(prepared)
             curves = structs.replace(
                 curves, axis=structs.replace(curves.axis, compressed_beyond=Bounds(), span=Bounds())
             )

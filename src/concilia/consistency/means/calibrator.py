@@ -15,7 +15,7 @@ from concilia.inputs.settings import check_choice, check_number
 from concilia.inputs.table import Table
 from concilia.model.fitted import Model
 from concilia.model.steps.limits import clip_to
-from concilia.solvers.scores import as_probabilities, for_the_link
+from concilia.solvers.scores import as_probabilities, off_the_ends
 from concilia.stats.families import Gaussian
 
 _TOLERANCE = 1e-5  # In units of the scale squared.
@@ -89,7 +89,7 @@ class GroupMeanCalibrator(MeanCalibrator[MeansRecord]):
             first, data = as_probabilities(data)
             data = replace(data, family=Gaussian(data.inputs.bounds, data.scale))
         else:
-            first, data = for_the_link(data)
+            first, data = off_the_ends(as_probabilities(data), keep_order=False)
         if solver == "iterative":
             step, briers, violations = patch_means(data, tolerance or _TOLERANCE * data.scale**2)
             return Model(data.inputs, (*first, step), MeansRecord(briers, violations))
