@@ -1,6 +1,6 @@
 """CateReconciler against known effects, beside the mean, Algorithm 2 and econml's RScorer.
 
-python -m benchmarks.effects DATA [--seeds 5]
+python -m benchmarks.effects DATA [--seeds 9]
 """
 
 import argparse
