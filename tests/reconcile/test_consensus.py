@@ -249,3 +249,9 @@ def test_refusals():
     groups = {name: random.integers(40, size=2_000).astype(str) for name in "ab"}
     with pytest.raises(cc.InputError, match="more than 1,000,000 challenges"):
         cc.Consensus().fit(np.zeros((2_000, 1_000)), y, groups)
+
+
+def test_the_certificate_holds_where_the_deviance_is_tiny():
+    P = np.array([[0.52, 0.0042, 0.0047], [0.064, -0.00036, 0.00008]])
+    model = cc.Consensus(family="poisson").fit(P, [0, 0], exposure=[1.5, 1.8])
+    assert model.certificate_["holds"].all()

@@ -129,7 +129,8 @@ def fit_log_pool(data: Dataset, mixture: Solution, mean_of_pool: float) -> LogPo
     blend, best = alone.towards(fitted, share), int(np.argmin(input_losses))
     # The loss is convex, so it is at most this; the noise covers the error of its prediction.
     at_most = pool_loss + share * (loss + here.noise - pool_loss)
-    if at_most > (limit := input_losses[best] + slack + TIE * abs(input_losses[best])):
+    limit = input_losses[best] + slack + TIE * (input_losses[best] - found.least_loss)
+    if at_most > limit:
         blend = _no_worse_than(data, Weights(np.eye(1, members, best)[0], 0.0), blend, limit)
     return LogPoolFit(
         data, blend, here.errors, found.losses[:-1], found.least_loss, found.pool_span, slack
