@@ -106,10 +106,8 @@ class _Fit:
         sums, dispersion = self.data.blocks.sum(add)
         assert dispersion is not None
         score, curvature, observed, expected = sums[:, :groups].reshape(4, features, groups)
-        too_low = np.zeros(score.shape, bool)
-        too_low[0] = (score[0] > 0) & self.data.family.right_tailed  # Feature 0 is the shift.
-        noise = noise_of_sum(observed, dispersion.factor_where(too_low) * expected)
-        return Evidence(score, curvature, noise)
+        factors = dispersion.factors(score, shifts=0, right_tailed=self.data.family.right_tailed)
+        return Evidence(score, curvature, noise_of_sum(observed, factors * expected))
 
 
 def _add_by_group(

@@ -3,7 +3,6 @@
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from concilia.engine.kernels import Floats
 
@@ -50,6 +49,12 @@ class Dispersion(NamedTuple):
             return self.seen
         return self.seen * (1 + _UNSEEN_ROWS / effective_rows(self.squares, self.fourth_powers))
 
-    def factor_where(self, too_low: NDArray[np.bool_]) -> Floats:
-        """Large amounts that the sample has missed cannot explain scores that look too low."""
-        return np.where(too_low, self.seen, self.factor)
+    def factors(self, sums: Floats, shifts: int, right_tailed: bool) -> Floats:
+        """One for each of the `sums` of residuals, whose row `shifts` holds the plain ones.
+
+        Large amounts that the sample has missed cannot explain scores that look too low.
+        """
+        factors = np.full(sums.shape, self.factor)
+        if right_tailed:
+            factors[shifts, sums[shifts] > 0] = self.seen
+        return factors

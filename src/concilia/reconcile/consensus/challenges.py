@@ -91,11 +91,8 @@ class Challenges:
         score, curvature, observed, expected = np.moveaxis(sums, 2, 0)
         live = self._live(curvature, fit)
         curvature, tiny = np.where(live, curvature, np.inf), ROUNDING**2 * data.weight
-        too_low = np.zeros(score.shape, bool)
-        too_low[-1] = (score[-1] > 0) & data.family.right_tailed  # Only a shift has one direction.
-        noise = (
-            noise_of_sum(observed, found.dispersion.factor_where(too_low) * expected) / curvature
-        )
+        factors = found.dispersion.factors(score, shifts=-1, right_tailed=data.family.right_tailed)
+        noise = noise_of_sum(observed, factors * expected) / curvature
         noise = np.maximum(noise, tiny / data.labels.effective_rows)
         deviance = max(2 * (found.loss - least_loss), 0.0)
         shares = np.concatenate([self.group_shares, np.ones(live.shape[1] - groups)])

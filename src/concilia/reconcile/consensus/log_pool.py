@@ -22,8 +22,9 @@ from concilia.reconcile.consensus import least_squares
 from concilia.reconcile.consensus.errors import Errors, Weights
 from concilia.reconcile.consensus.linear_blend import Solution
 from concilia.reconcile.consensus.products import products
+from concilia.solvers.priors import ratio
 from concilia.stats.families import Family
-from concilia.stats.links import link_of
+from concilia.stats.links import link_of, to_link
 from concilia.stats.noise import Dispersion, noise_of_sum
 from concilia.stats.ranges import Span
 from concilia.stats.ties import TIE
@@ -68,7 +69,7 @@ class _Point:
     def of(cls, blend: Weights, origin: float, sums: _Sums, least_noise: float = 0.0) -> "_Point":
         observed, expected, curvatures = sums.directions.T
         noises = noise_of_sum(observed, sums.dispersion.factor * expected)
-        noise = np.divide(noises, curvatures, out=np.zeros(2), where=curvatures > 0).max()
+        noise = ratio(noises, curvatures).max()
         errors = Errors.of(sums.products, origin, 1.0)
         return cls(blend, sums.loss, errors, sums.products[-1, -1], max(float(noise), least_noise))
 
@@ -114,7 +115,7 @@ def fit_log_pool(data: Dataset, mixture: Solution, mean_of_pool: float) -> LogPo
     alone = Weights(np.eye(1, members, members - 1)[0], 0.0)
     start = alone._replace(intercept=origin - link_of(family.link, mean_of_pool))
     found, sums = data.blocks.sum(partial(_first_pass, family, pool, start, origin))
-    data = replace(data, blocks=data.blocks.map(lambda block: _on_the_link(family, pool, block)[0]))
+    data = replace(data, blocks=data.blocks.map(partial(_on_the_link, family, pool)))
 
     here = _Point.of(start, origin, sums)
     if not here.noise:  # Every label is predicted exactly.
@@ -191,19 +192,24 @@ def _no_worse_than(data: Dataset, best: Weights, blend: Weights, limit: float) -
     return best.towards(blend, float(np.interp(0, excess[pair], _SHARES_TRIED[pair])))
 
 
-def _on_the_link(family: Family, pool: Blend, block: Block) -> tuple[Block, Floats]:
-    """The block with the members on the link's scale as its scores, and each one's loss."""
+def _members(pool: Blend, block: Block) -> Floats:
+    """A new array of each model's scores, and then the pool's."""
     members = np.empty((len(pool.weights) + 1, block.rows))
     block.copy_scores(members[:-1])
     run([pool], block.replace(raw_scores=members[:-1]), {pool.into: members[-1]})
-    block = block.replace(raw_scores=members, raw_labels=block.labels())
-    return block, family.link_in_place(members, block)
+    return members
+
+
+def _on_the_link(family: Family, pool: Blend, block: Block) -> Block:
+    return block.replace(raw_scores=to_link(family.link, _members(pool, block)))
 
 
 def _first_pass(
     family: Family, pool: Blend, start: Weights, origin: float, block: Block
 ) -> tuple[_Start, _Sums]:
-    block, losses = _on_the_link(family, pool, block)
+    members = _members(pool, block)
+    block = block.replace(raw_scores=members, raw_labels=block.labels())
+    losses = family.link_in_place(members, block)
     found = _Start(losses, family.least_loss(block), Span.of(block.score(-1)))
     return found, _newton_sums(family, start, origin, block)
 
